@@ -1,0 +1,19 @@
+"""An assistant message, whether it was assembled from deltas or read from raw DSML."""
+
+from typing import Any
+
+import msgspec
+
+
+class Call(msgspec.Struct):
+    name: str
+    arguments: dict[str, Any] | None  # None: unfinished, or not a JSON object
+    id: str = ""
+    text: str = ""  # the arguments as they were sent
+
+
+class Message(msgspec.Struct):
+    reasoning: str = ""
+    content: str = ""
+    calls: list[Call] = []
+    finish_reason: str | None = None
