@@ -1,0 +1,132 @@
+"""Sends one request and judges its response while the bytes arrive."""
+
+import errno
+import socket
+from time import monotonic
+
+import gevent
+import lz4.block
+
+from toolsoak.plan import Plan, Server
+from toolsoak.target.access import Access
+from toolsoak.workload.requests import RequestBuilder
+from toolsoak_validators import Ending, Exchange, Judge
+from toolsoak_validators.limits import MAX_EVENT_BYTES
+
+from .pacing import Pacer
+from .transport import BLOCK, Connection, Route
+
+#: A response may take this many times the idle time-out in all, so that a trickle ends too.
+TOTAL_TIMEOUTS = 12
+_EVENTS_BEFORE_HANG_UP = 20
+_AFTER_DONE_SECONDS = 1.0
+_PLAIN_BYTES = 16 << 10
+_OURS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
+
+
+class Attempt:
+    """One request on its way. Times are monotonic."""
+
+    __slots__ = ("_parts", "_size", "detail", "end", "ending", "exchange", "first", "headers", "judge", "start", "status")
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.judge = Judge(exchange, 0)
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        self.start = self.end = monotonic()
+        self.first = 0.0
+        self.ending: Ending | None = None
+        self.detail = ""
+        self._parts: list[tuple[bool, bytes]] = []
+        self._size = 0
+
+    def keep(self, data: bytes) -> None:
+        """Any response may turn out to be evidence. Packing keeps thousands of long streams small."""
+        self._size += len(data)
+        if self._size <= MAX_EVENT_BYTES:
+            packed = self._size > _PLAIN_BYTES and len(data) > 1000
+            self._parts.append((packed, lz4.block.compress(data) if packed else data))
+
+    def body(self) -> bytes:
+        return b"".join(lz4.block.decompress(data) if packed else data for packed, data in self._parts)
+
+
+class Sender:
+    """For one server."""
+
+    def __init__(self, plan: Plan, server: Server, access: Access) -> None:
+        self.server, self.builder = server, RequestBuilder(plan, server)
+        self.route = Route(server.api, access)
+        self._head = self.route.head(f"{server.api}/chat/completions")
+        self._timeout = plan.settings.timeout
+
+    def send(self, attempt: Attempt, pacer: Pacer, hang_up: bool) -> None:
+        """Whatever the server does ends up in the attempt. Only a kill of the greenlet raises."""
+        exchange, connection = attempt.exchange, None
+        body = self.builder.encode(exchange)
+        request = b"%sx-request-id: %s\r\ncontent-length: %d\r\n\r\n%s" % (
+            self._head, str(exchange.id).encode(), len(body), body,
+        )  # fmt: skip
+        try:
+            connection = self.route.take()
+            attempt.start = monotonic()
+            connection.send(request, self._timeout)
+            del request, body
+            self._receive(attempt, connection, pacer, hang_up)
+        except OSError as error:
+            if not attempt.judge.done:
+                attempt.end = monotonic()
+                attempt.ending, attempt.detail = _ending(error, attempt.status), str(error) or type(error).__name__
+        except BaseException:
+            attempt.end, attempt.ending = monotonic(), "aborted"
+            raise
+        finally:
+            if connection:
+                self.route.release(connection, failed=attempt.ending == "connection-failed")
+
+    def _receive(self, attempt: Attempt, connection: Connection, pacer: Pacer, hang_up: bool) -> None:
+        response, judge, timeout = connection.response, attempt.judge, self._timeout
+        now = attempt.start
+        deadline, last = now + timeout, now + timeout * TOTAL_TIMEOUTS
+        events = size = 0
+        while not response.complete:
+            data = connection.read(max(deadline - now, 0.001))
+            now = monotonic()
+            if not attempt.status and response.status:
+                attempt.status, attempt.headers = response.status, response.headers
+                judge = attempt.judge = Judge(attempt.exchange, response.status, response.header(b"content-type"))
+            if data:
+                attempt.end = now
+                attempt.keep(data)
+                judge.feed(data)
+            if attempt.first:
+                size += len(data)
+            elif judge.started:
+                attempt.first = now
+            if response.complete or judge.stopped:
+                break
+            if judge.events > events:  # comments and blank lines are no progress
+                events, deadline = judge.events, min(now + timeout, last)
+            if judge.finished:
+                deadline = min(deadline, now + _AFTER_DONE_SECONDS) if judge.done else deadline
+            elif hang_up:
+                if events >= _EVENTS_BEFORE_HANG_UP:
+                    attempt.ending = "aborted"
+                    return
+            elif len(data) < BLOCK // 2 and events and (pause := pacer.pause(events, size, now - attempt.first)):
+                gevent.sleep(pause)
+            if now >= deadline:
+                raise TimeoutError("no event in time" if deadline < last else "the response never ends")
+        if not attempt.first:
+            attempt.end = now
+        elif judge.finished:
+            pacer.record(judge.events, attempt.end - attempt.first)
+
+
+def _ending(error: OSError, status: int) -> Ending:
+    if isinstance(error, TimeoutError):
+        return "timeout"
+    if error.errno in _OURS or isinstance(error, socket.gaierror):
+        return "client-error"
+    return "cut-stream" if status else "connection-failed"

@@ -1,0 +1,1 @@
+"""Live figures: the running tally, and its Prometheus endpoint."""

@@ -1,0 +1,205 @@
+"""The one Prometheus endpoint of a run. Label sets are closed, and every counter starts at zero."""
+
+import threading
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import accumulate, product
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from toolsoak import __version__
+from toolsoak.errors import UsageError
+from toolsoak.plan import Stage
+from toolsoak.store.records import Result
+from toolsoak.target.server_metrics import SERIES
+from toolsoak.text import visible
+from toolsoak_validators import SYMPTOMS, Boundary, Outcome
+
+from .progress import Progress
+
+DEFAULT_PORT = 9464
+VERDICTS = ("running", "pass", "fail", "inconclusive")
+MAX_LINGER_SECONDS = 65
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
+_HISTOGRAMS = {
+    "time_to_first_token_seconds": "From sending a streamed request to its first token.",
+    "time_per_output_token_seconds": "(Duration - time to first token) / (output tokens - 1) of a streamed response.",
+    "response_duration_seconds": "From sending a request to the end of its response.",
+}
+
+
+class _Timings:
+    """Bucket counts and sums of the three histograms, for one level."""
+
+    def __init__(self) -> None:
+        self.counts = [[0] * (len(_BUCKETS) + 1) for _ in _HISTOGRAMS]
+        self.sums = [0.0] * len(_HISTOGRAMS)
+
+    def observe(self, which: int, seconds: float) -> None:
+        self.counts[which][bisect_left(_BUCKETS, seconds)] += 1
+        self.sums[which] += seconds
+
+
+class Exporter(Collector):
+    """Listens from the start, so that a busy port is found before any load is sent. Port 0 switches it off."""
+
+    def __init__(self, host: str, port: int | None) -> None:
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+        self._progress: Progress | None = None
+        self._scrapes: list[float] = []  # the last two
+        self._prometheus = False
+        self._scraped = threading.Event()
+        self.url: str | None = None
+        self._server = None if port == 0 else self._listen(host, port)
+
+    def attach(self, progress: Progress) -> None:
+        """Starts a run's series, with all that its plan can foresee at zero."""
+        plan = progress.plan
+        self._families = [case.family for case in plan.cases]
+        self._responses: dict[tuple[str, int, str, str], int] = {}
+        self._findings: Counter[tuple[str, str]] = Counter(dict.fromkeys(product(SYMPTOMS, Boundary), 0))
+        self._timings: dict[int, _Timings] = {}
+        self._tokens = Counter(prompt=0, completion=0)
+        self._raw_checked = 0
+        self._relayed: dict[int, dict[str, float]] = {}
+        for stage in plan.stages:
+            self.begin(stage)
+            if stage.role in ("baseline", "ramp"):
+                self.begin(Stage(name=f"confirm-{stage.concurrency}", role="confirm", concurrency=stage.concurrency))
+        self._progress = progress
+
+    def begin(self, stage: Stage) -> None:
+        self._timings.setdefault(stage.concurrency, _Timings())
+        for family, outcome in product(dict.fromkeys(self._families), Outcome):
+            self._responses.setdefault((stage.name, stage.concurrency, family, outcome), 0)
+
+    def add(self, results: list[Result]) -> None:
+        assert self._progress is not None
+        for result in results:
+            stage = self._progress.stages[result.stage - 1].stage
+            self._responses[stage.name, stage.concurrency, self._families[result.case], result.outcome] += 1
+            if result.symptoms:
+                self._findings.update(zip(result.symptoms, result.boundaries, strict=True))
+            tokens = result.completion_tokens or 0
+            self._tokens["prompt"] += result.prompt_tokens or 0
+            self._tokens["completion"] += tokens
+            self._raw_checked += result.raw_checked
+            if result.outcome is not Outcome.ERROR and result.outcome is not Outcome.ABORTED:
+                timings = self._timings[stage.concurrency]
+                timings.observe(2, result.duration)
+                if result.ttft is not None:
+                    timings.observe(0, result.ttft)
+                    if tokens > 1:
+                        timings.observe(1, (result.duration - result.ttft) / (tokens - 1))
+
+    def relay(self, server: int, values: dict[str, float]) -> None:
+        self._relayed[server] = values
+
+    def linger(self) -> None:
+        """Stays up for one more scrape, if someone has been scraping, so that the final counts arrive."""
+        if self._scrapes and (self._prometheus or len(self._scrapes) > 1):
+            interval = self._scrapes[-1] - self._scrapes[0] or MAX_LINGER_SECONDS
+            self._scraped.clear()
+            if self._scraped.wait(min(self._scrapes[-1] + 1.5 * interval + 1 - time.monotonic(), MAX_LINGER_SECONDS)):
+                time.sleep(0.05)
+
+    def collect(self) -> Iterator[Metric]:
+        if self._progress is None:
+            return
+        run = self._progress.plan.run_id
+        yield from self._counters(run)
+        yield from self._histograms(run)
+        yield from self._gauges(run, self._progress)
+
+    def _counters(self, run: str) -> Iterator[Metric]:
+        def counter(name: str, text: str, labels: list[str], rows: Iterable[tuple[Iterable[object], int]]) -> Metric:
+            family = CounterMetricFamily(f"toolsoak_{name}", text, labels=["run", *labels])
+            for values, count in rows:
+                family.add_metric([run, *map(str, values)], count)
+            return family
+
+        labels = ["stage", "concurrency", "family", "outcome"]
+        yield counter("responses", "Requests by how they ended.", labels, self._responses.items())
+        yield counter("findings", "Findings in responses.", ["symptom", "boundary"], self._findings.items())
+        yield counter("tokens", "Tokens by the server's count.", ["kind"], (([k], n) for k, n in self._tokens.items()))
+        yield counter("raw_checked", "Responses whose raw text was checked.", [], [((), self._raw_checked)])
+
+    def _histograms(self, run: str) -> Iterator[Metric]:
+        bounds = [*(str(float(bound)) for bound in _BUCKETS), "+Inf"]
+        for which, (name, text) in enumerate(_HISTOGRAMS.items()):
+            family = HistogramMetricFamily(f"toolsoak_{name}", text, labels=["run", "concurrency"])
+            for level, timings in self._timings.items():
+                buckets = list(zip(bounds, accumulate(timings.counts[which]), strict=True))
+                family.add_metric([run, str(level)], buckets, timings.sums[which])
+            yield family
+
+    def _gauges(self, run: str, progress: Progress) -> Iterator[Metric]:
+        def gauge(name: str, text: str, *rows: tuple[dict[str, str], float | None]) -> Metric:
+            family = GaugeMetricFamily(f"toolsoak_{name}", text)
+            for labels, value in rows:
+                if value is not None:
+                    family.add_sample(family.name, {"run": run, **labels}, value)
+            return family
+
+        plan, current = progress.plan, progress.current
+        server = plan.servers[0]
+        info = {"model": server.model, "server_version": server.version or "unknown", "toolsoak_version": __version__}
+        baseline = next((tally for tally in progress.stages if tally.stage.role == "baseline"), None)
+        yield gauge("run_info", "What is being tested.", ({k: visible(v)[:200] for k, v in info.items()}, 1))
+        verdicts = (({"verdict": verdict}, verdict == progress.verdict) for verdict in VERDICTS)
+        yield gauge("verdict", "1 for the verdict so far, which is provisional until the run ends.", *verdicts)
+        yield gauge("onset_concurrency", "The level from which faults rise; 0 for none.", ({}, progress.onset or 0))
+        yield gauge("baseline_corruption_ratio", "At concurrency 1.", ({}, baseline.corruption_rate if baseline else None))
+        yield gauge("target_concurrency", "The stage's level.", ({}, current.stage.concurrency if current else 0))
+        yield gauge("actual_concurrency", "Users with a request in flight.", ({}, progress.in_flight))
+        stages = (({"stage": tally.stage.name}, tally is current) for tally in progress.stages)
+        yield gauge("stage_active", "1 while a stage runs.", *stages)
+        yield gauge("workers", "Workers that take part.", ({}, len(progress.workers)))
+        cpus = (({"worker": str(number)}, cpu) for number, cpu in enumerate(progress.workers.values()))
+        yield gauge("worker_cpu_ratio", "The share of a core that a worker uses.", *cpus)
+        yield gauge("last_response_timestamp_seconds", "When a result last came in.", ({}, progress.last_result))
+
+    def server_text(self) -> bytes:
+        """The target's own series under their own names, for a Prometheus that cannot reach it."""
+        relayed = self._relayed.items() if self._progress else ()
+        lines = (f'{name}{{server="{at}"}} {got[key]}\n' for name, key in SERIES.items() for at, got in relayed if key in got)
+        return "".join(lines).encode()
+
+    def scrape(self, prometheus: bool) -> bytes:
+        self._scrapes, self._prometheus = [*self._scrapes[-1:], time.monotonic()], self._prometheus or prometheus
+        self._scraped.set()
+        return generate_latest(self._registry)
+
+    def _listen(self, host: str, port: int | None) -> ThreadingHTTPServer | None:
+        exporter = self
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 30
+
+            def do_GET(self) -> None:
+                prometheus = "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
+                body = exporter.server_text() if self.path == "/server-metrics" else exporter.scrape(prometheus)
+                self.send_response(200)
+                self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_: object) -> None:
+                pass
+
+        try:
+            server = ThreadingHTTPServer((host, port or DEFAULT_PORT), Handler)
+        except OSError as error:
+            if port is None:
+                return None
+            raise UsageError(f"cannot serve metrics on {host}:{port}: {error.strerror}. Try another --metrics-port.") from None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.url = f"http://{host}:{server.server_port}/metrics"
+        return server

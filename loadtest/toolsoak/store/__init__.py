@@ -1,0 +1,1 @@
+"""The run folder: the one source of every figure."""

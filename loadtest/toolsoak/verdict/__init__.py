@@ -1,0 +1,1 @@
+"""Figures and the verdict, as pure functions of a run folder."""

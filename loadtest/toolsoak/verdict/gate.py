@@ -1,0 +1,204 @@
+"""The verdict of `toolsoak run`, and its reasons in words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from toolsoak.store.reader import Run
+from toolsoak.text import count, percent
+
+from . import onset, stats, time_course, wording
+from .concentration import concentration, first_boundary
+from .rows import CORRUPT, ERROR, JUDGED, KINDS, MISMATCH, End, Kind, Mask, Rows
+from .summary import Rise, Summary
+
+MIN_JUDGED = 30
+MAX_ERROR_RATE = 0.01
+MAX_ALTERED_MARKERS = 0.001
+MISMATCH_LIMIT = {True: 0.05, False: 0.5}  # for built-in cases, and for a user's
+_FAMILY_FACTOR = 5
+_CONFIDENCE = 0.05
+
+
+class Failure(NamedTuple):
+    kind: Kind
+    reason: str
+
+
+def decide(run: Run, rows: Rows, summary: Summary) -> None:
+    stages = [log.stage for log in run.stages]
+    failures = list(_Limits(run, rows, summary).failures())
+    cuts = {kind: onset.best_cut(rows, stages, kind) for kind in KINDS}
+    rises = {kind: found for kind, cut in cuts.items() if cut and (found := onset.rise(rows, stages, cut))}
+    for kind in KINDS:
+        shifts = time_course.shifts(rows, stages, kind)
+        summary.shifts += shifts
+        # Corruption and errors have limits of their own. Their course only explains a failure.
+        fails = kind not in (CORRUPT, ERROR) or any(failure.kind is kind for failure in failures)
+        said = [(wording.shift(kind, one), one.decisive) for one in shifts]
+        if kind in rises:
+            said.insert(0, (wording.rise(kind, rises[kind]), kind is CORRUPT or rises[kind].cause != "episode"))
+        failures += [Failure(kind, text) for text, decisive in said if fails and decisive]
+        summary.notes += [text for text, decisive in said if not (fails and decisive)]
+    summary.windows = time_course.windows(rows, stages)
+    summary.highest_clean_concurrency = _highest_clean(summary)
+    summary.not_tried = wording.not_tried(run, rows)
+    doubts = [*run_doubts(run, rows, summary), *_stage_doubts(run, rows, summary)]
+    if failures:
+        kind = min((failure.kind for failure in failures), key=KINDS.index)
+        failures.sort(key=lambda failure: KINDS.index(failure.kind))
+        summary.verdict, summary.reasons = "fail", [failure.reason for failure in failures]
+        summary.notes += doubts
+        _explain(rows, summary, kind, rises.get(kind), stages[0].number)
+    elif doubts:
+        summary.verdict, summary.reasons = "inconclusive", doubts
+        summary.headline = "Nothing failed, but the run does not support a pass."
+        summary.notes += wording.what_passed(summary, MIN_JUDGED)
+    else:
+        summary.verdict, summary.load_dependent = "pass", False if len(onset.first_visits(stages)) > 1 else None
+        summary.headline = wording.pass_headline(summary)
+        summary.reasons = wording.earned(rows, summary, onset.smallest_rise(rows, stages, MISMATCH))
+
+
+def _explain(rows: Rows, summary: Summary, kind: Kind, rise: Rise | None, first_stage: int) -> None:
+    faulty = rows.end == kind.end
+    summary.rise, summary.concentration = rise, concentration(rows, kind)
+    summary.boundary = first_boundary(rows, faulty)
+    lasting = [one.start for one in summary.shifts if one.kind == kind.name and one.shape != "episode"]
+    if rise and rise.cause == "load":
+        summary.load_dependent, summary.onset_concurrency = True, rise.level
+    elif rise and rise.cause == "persistent":
+        summary.persistent_since = rise.since
+    elif lasting:
+        summary.persistent_since = min(lasting)
+    elif not rise and not any(one.kind == kind.name for one in summary.shifts):
+        loaded = any(stage.concurrency > 1 and stage.judged for stage in summary.stages)
+        alone = np.isin(rows.stage, [at for at, stage in enumerate(summary.stages, 1) if stage.role == "alone"])
+        at_one = (faulty & ((rows.stage == first_stage) | alone)).any()
+        summary.load_dependent = False if loaded and at_one else None
+    summary.reasons += [wording.concentration(kind, one) for one in summary.concentration]
+    summary.headline = wording.fail_headline(kind, summary)
+
+
+class _Limits:
+    """The failures that compare a rate with a fixed limit."""
+
+    def __init__(self, run: Run, rows: Rows, summary: Summary) -> None:
+        self._plan, self._rows, self._summary = run.plan, rows, summary
+        self._alpha = _CONFIDENCE / (len(summary.stages) + 1)
+        self._judged = rows.among(JUDGED)
+
+    def failures(self) -> Iterator[Failure]:
+        rows, settings = self._rows, self._plan.settings
+        corrupt = rows.end == End.CORRUPT
+        if leaks := int(rows.has("foreign-text").sum()):
+            yield Failure(CORRUPT, f"{count(leaks, 'response')} held another request's marker.")
+        if settings.max_corruption_rate is not None:
+            yield from self._above(CORRUPT, "Corruption", corrupt, self._judged, settings.max_corruption_rate, False)
+        elif corrupt.any():
+            yield Failure(CORRUPT, wording.corruption(rows, self._summary))
+        altered = rows.has("altered-marker") & self._judged
+        yield from self._above(MISMATCH, "Altered markers", altered, self._judged, MAX_ALTERED_MARKERS, False)
+        limit = settings.max_mismatch_rate
+        limit = MISMATCH_LIMIT[self._plan.built_in] if limit is None else limit
+        mismatched = rows.end == End.MISMATCH
+        if overall := list(self._above(MISMATCH, "Mismatches", mismatched, self._judged, limit, True)):
+            yield from overall
+        else:
+            yield from self._rare_slices(mismatched, limit)
+        every = np.ones(len(rows), bool)
+        yield from self._above(ERROR, "Server errors", rows.end == End.SERVER_ERROR, every, MAX_ERROR_RATE, False)
+
+    def _samples(self, events: Mask, trials: Mask) -> list[stats.Sample]:
+        return [self._rows.sample(self._rows.span(n + 1), events, trials) for n in range(len(self._summary.stages))]
+
+    def _above(self, kind: Kind, what: str, events: Mask, trials: Mask, limit: float, episodic: bool) -> Iterator[Failure]:
+        if not events.any():
+            return
+        samples = self._samples(events, trials)
+        places = [("the whole run", stats.pooled(samples)), *zip((s.name for s in self._summary.stages), samples, strict=True)]
+        shown = []
+        for name, sample in places:
+            # One episode can fill a short stage, so the limit on mismatches allows for the run's clustering.
+            scale = max(stats.dispersion(sample), stats.dispersion(*samples)) if episodic else 1
+            alpha = self._alpha / 10 if episodic else self._alpha
+            if (bound := stats.lower(sample.events / scale, sample.trials / scale, alpha)) > limit:
+                shown.append((bound, name, sample))
+        if shown:
+            _, name, sample = max(shown)
+            yield Failure(kind, f"{what}: {wording.share(sample)} in {name}, shown above the limit of {percent(limit)}.")
+
+    def _rare_slices(self, events: Mask, limit: float) -> Iterator[Failure]:
+        """One family or replica that is mostly wrong must not drown in the pooled rate."""
+        variables = {name: one for name, one in self._rows.variables.items() if name in ("family", "replica", "context", "output")}
+        alpha = self._alpha / 10 / max(1, sum(len(one.values) for one in variables.values()))
+        limit = min(limit * _FAMILY_FACTOR, (1 + limit) / 2)
+        for name, variable in variables.items() if events.any() else ():
+            for code, value in enumerate(variable.values):
+                sample = stats.pooled(self._samples(events, self._judged & (variable.codes == code)))
+                scale = stats.dispersion(sample)
+                if stats.lower(sample.events / scale, sample.trials / scale, alpha) > limit:
+                    reason = f"Mismatches: {wording.share(sample)} with {name} {value}, shown above {percent(limit)}."
+                    yield Failure(MISMATCH, reason)
+                    return
+
+
+def run_doubts(run: Run, rows: Rows, summary: Summary) -> Iterator[str]:
+    """What keeps any kind of run from passing."""
+    if run.finished is None:
+        yield "The run did not finish, so its last seconds are missing. Run it again."
+    for incident in run.incidents:
+        if incident.kind != "note":
+            yield incident.text
+    if summary.lost:
+        yield f"Up to {count(summary.lost, 'request')} went out without a result. Run again with a steady fleet."
+    if crashes := int(rows.has("validator-crash").sum()):
+        yield f"toolsoak's own check failed on {count(crashes, 'response')}. Please report it with the evidence."
+    if ours := int(rows.has("client-error").sum()):
+        yield f"{count(ours, 'request')} failed in the load generator, not the server. Check its files, ports and DNS."
+
+
+def _stage_doubts(run: Run, rows: Rows, summary: Summary) -> Iterator[str]:
+    measured = [(n, s) for n, s in enumerate(summary.stages, 1) if s.role not in ("reference", "confirm", "alone")]
+    if not measured:
+        yield "No stage ran."
+    if thin := [f"{stage.name} ({stage.judged})" for _, stage in measured if stage.judged < MIN_JUDGED]:
+        yield f"Under {MIN_JUDGED} judged responses in {', '.join(thin)}. Send more with --requests or --duration."
+    for number, stage in measured:
+        ends, level = np.bincount(rows.end[rows.span(number)], minlength=len(End)), stage.concurrency
+        of = f"of {stage.requests:,} requests"
+        if stage.generator_saturated:
+            yield (
+                f"The load generator, not the server, was saturated in {stage.name} "
+                f"({percent(stage.generator_cpu)} of a core), so the level was not held. Use more --workers."
+            )
+        elif ends[End.OVERLOAD] > MAX_ERROR_RATE * stage.requests:
+            yield (
+                f"The server did not sustain concurrency {level}: {ends[End.OVERLOAD]} {of} in {stage.name} met 429, "
+                "503 or a time-out. Lower the level, or raise the server's limits or --timeout."
+            )
+        elif stage.requests and level > 1 and (stage.peak_concurrency < 0.9 * level or stage.achieved_concurrency < level / 2):
+            yield (
+                f"{stage.name} did not reach concurrency {level}: {stage.achieved_concurrency:.0f} were in flight on "
+                f"average and {stage.peak_concurrency} at most. Send at least {4 * level} requests."
+            )
+        if ends[End.REFUSED] > MAX_ERROR_RATE * stage.requests:
+            yield f"The server refused {ends[End.REFUSED]} {of} in {stage.name}. The evidence has its answers."
+    if (limit := run.plan.settings.max_corruption_rate) is not None and measured:
+        loaded = [stage.corruption for _, stage in measured if stage.concurrency > 1] or [measured[0][1].corruption]
+        sample = stats.Sample(sum(one.events for one in loaded), sum(one.trials for one in loaded))
+        if stats.upper(sample.events, sample.trials, _CONFIDENCE / len(measured)) >= limit:
+            yield f"Corruption under load, {wording.share(sample)}, is not shown under {percent(limit)}. Send more."
+
+
+def _highest_clean(summary: Summary) -> int | None:
+    """The highest level up to which every level was held and none had a corrupt response."""
+    best = None
+    for level in sorted({stage.concurrency for stage in summary.stages}):
+        stages = [stage for stage in summary.stages if stage.concurrency == level]
+        if any(stage.corruption.events for stage in stages):
+            break
+        held = (s.judged >= MIN_JUDGED and s.peak_concurrency >= 0.9 * level and s.judged >= 0.9 * s.requests for s in stages)
+        best = level if any(held) else best
+    return best

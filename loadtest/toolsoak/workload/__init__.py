@@ -1,0 +1,1 @@
+"""Cases, the order in which stages draw them, and the requests that they become."""
