@@ -4,6 +4,7 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from aiohttp import web
 
@@ -12,7 +13,7 @@ from toolsoak.system import raise_file_limit
 
 
 @asynccontextmanager
-async def listening(app: web.Application, host: str, port: int, **options: bool) -> AsyncIterator[str]:
+async def listening(app: web.Application, host: str, port: int, **options: Any) -> AsyncIterator[str]:
     """Serves the application and gives its URL. Port 0 takes a free one."""
     raise_file_limit()
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1, **options)

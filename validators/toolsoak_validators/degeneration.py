@@ -71,8 +71,10 @@ def find_noise(text: str, ask: Ask) -> tuple[int, int] | None:
             recent.popleft()
         scripts = {name for _, name, _ in recent}
         # A list of translations has many scripts too, but each stands in words of its own.
-        if len(scripts) >= 3 and len(scripts) + sum(joined for _, _, joined in recent) >= 5 and any(
-            joined for _, _, joined in recent
+        if (
+            len(scripts) >= 3
+            and len(scripts) + sum(joined for _, _, joined in recent) >= 5
+            and any(joined for _, _, joined in recent)
         ):
             return recent[0][0], end - recent[0][0]
     return None

@@ -32,7 +32,9 @@ def between(name: str, wanted: dict[str, Any], got: dict[str, Any], source: str)
 
 def _changed(path: str, wanted: Any, got: Any, source: str) -> Difference:
     if values.kind(wanted) != values.kind(got):
-        detail = f"{path} is the {values.kind(got)} {quote(got)}; {source} has the {values.kind(wanted)} {quote(wanted)}"
+        detail = (
+            f"{path} is the {values.kind(got)} {quote(got)}; {source} has the {values.kind(wanted)} {quote(wanted)}"
+        )
         return Difference("wrong-argument-type", detail)
     if isinstance(wanted, dict) and (inner := between(path, wanted, got, source)):
         return inner._replace(offset=0)

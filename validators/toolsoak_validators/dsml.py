@@ -136,7 +136,9 @@ class DsmlScanner:
     def _report(self, symptom: str, detail: str, offset: int, length: int) -> None:
         if len(self.findings) < _MAX_FINDINGS:
             detail = f"at offset {offset}: {detail}"
-            self.findings.append(finding(symptom, detail, Boundary.GENERATION, where="raw", offset=offset, length=length))
+            self.findings.append(
+                finding(symptom, detail, Boundary.GENERATION, where="raw", offset=offset, length=length)
+            )
 
     def _fail(self, symptom: str, expected: str) -> bool:
         """Stops reading: what follows damaged markup has no certain meaning."""
@@ -225,7 +227,7 @@ class DsmlScanner:
             symptom = "unclosed-markup"
         else:
             symptom = "misspelt-markup" if mark or text[at] == "<" else "text-in-markup"
-        return self._fail(symptom, f'{opener}…> or {closer}')
+        return self._fail(symptom, f"{opener}…> or {closer}")
 
     def _block(self) -> bool:
         if not self._skip_space():

@@ -35,6 +35,8 @@ class Exchange(msgspec.Struct, kw_only=True, omit_defaults=True):
     #: The expected calls were learnt, not stated.
     learnt: bool = False
     dialect: Literal["v4", "v4.1", "v3.2"] | None = None
+    #: Turns the history checks on: the last assistant turn as the server returned it, or {} if that is unknown.
+    returned: dict[str, Any] | None = None
     raw: str | None = None
     response: Response | None = None
     ending: Ending | None = None

@@ -70,7 +70,9 @@ def _without_calls(message: Message, ask: Ask) -> Iterator[Finding]:
         yield finding("empty-reply", detail, outcome=Outcome.MISMATCH if excusable else None)
     elif "{" in content and ask.schemas and not ask.forbidden and ask.exchange.expected_calls != []:
         names = "|".join(map(re.escape, ask.schemas))
-        written = re.search(rf'(?:^|\n)(?:{names})[ :(\n]{{0,3}}\{{\s*"|"name":\s*"(?:{names})",\s*"(?:arg|par)', content)
+        written = re.search(
+            rf'(?:^|\n)(?:{names})[ :(\n]{{0,3}}\{{\s*"|"name":\s*"(?:{names})",\s*"(?:arg|par)', content
+        )
         if written:
             detail = f"the call is written as prose: {quote(content[written.start() :].lstrip())}"
             yield finding("call-as-text", detail, where="content", offset=written.start(), length=len(written[0]))

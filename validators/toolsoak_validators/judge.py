@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from . import history, values
 from . import raw as raw_text
-from . import values
 from .assembly import Assembler
 from .dsml import dialect_of_model
 from .exchange import Ending, Exchange
@@ -127,6 +127,8 @@ class Judge:
         failure = self.stopped or self._failure(result, ask, ending, detail)
         if failure:
             yield failure
+        if self._exchange.returned is not None:
+            yield from history.check(ask.body, self._exchange.returned)
         if self._status != 200:
             return
         messages = assembler.messages()
@@ -177,7 +179,9 @@ class Judge:
         if ending == "aborted":
             return None
         if ending and not (ending == "cut-stream" and assembler.done):
-            return finding(ending, detail or "the response stopped early", _ENDING_BOUNDARY.get(ending, Boundary.UNKNOWN))
+            return finding(
+                ending, detail or "the response stopped early", _ENDING_BOUNDARY.get(ending, Boundary.UNKNOWN)
+            )
         if not assembler.choices_seen and not (self._sse and not self._sse.stray and not self._sse.finish()):
             text = self._sse.stray or self._sse.finish() if self._sse else None
             came = self._excerpt() if text is None else text[:300].decode(errors="replace")

@@ -17,3 +17,11 @@ class Message(msgspec.Struct):
     content: str = ""
     calls: list[Call] = []
     finish_reason: str | None = None
+
+    def as_returned(self) -> dict[str, Any]:
+        """In the API's shape."""
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
+            for call in self.calls
+        ]
+        return {"role": "assistant", "content": self.content, "reasoning": self.reasoning, "tool_calls": calls}

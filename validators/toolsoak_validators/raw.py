@@ -122,7 +122,9 @@ def _changed_calls(completion: Completion, message: Message, ask: Ask, cut: bool
         elif a.name != b.name:
             yield _parser("wrong-tool-name", f"the raw text calls {quote(a.name)} and the message {quote(b.name)}")
         elif b.arguments is None:
-            yield _parser("invalid-arguments-json", f"{a.name} is sound in the raw text, but arrives as {quote(b.text)}")
+            yield _parser(
+                "invalid-arguments-json", f"{a.name} is sound in the raw text, but arrives as {quote(b.text)}"
+            )
         elif difference := between(a.name, _as_declared(a, b, ask), b.arguments, "the raw text"):
             yield _parser(difference.symptom, difference.detail, spans.get(difference.key))
 

@@ -93,12 +93,16 @@ class Fleet:
             elif now - peer.heard > protocol.LOST_AFTER:
                 peer.lost, peer.slots, peer.held = True, 0, 0
                 silence = f"{protocol.LOST_AFTER:.0f} s"
-                self._listener.incident("worker-lost", f"Worker {peer.name} was silent for {silence} and lost its share.")
+                self._listener.incident(
+                    "worker-lost", f"Worker {peer.name} was silent for {silence} and lost its share."
+                )
 
     def _on_report(self, msg: Message, **_: Any) -> None:
         node, envelope = msg.node_id, msg.data
         if envelope["version"] != __version__:
-            self._refuse(node, f"A worker of toolsoak {str(envelope['version'])[:40]} was refused: this is {__version__}.")
+            self._refuse(
+                node, f"A worker of toolsoak {str(envelope['version'])[:40]} was refused: this is {__version__}."
+            )
             self._runner.send_message(protocol.ORDERS, protocol.pack(None), node)
             return
         report = protocol.read_report(envelope["body"])
@@ -160,7 +164,9 @@ class Fleet:
             unfilled = {other: max(0, share[other] - ledger.owed[other]) for other in live}
             spare = ledger.left - sum(unfilled.values())
             wanted = max(report.want, 2 * slots if orders.stage else 0)
-            peer.lease = ledger.lease(node, min(wanted, unfilled[node] + max(0, -(-spare * slots // stage.concurrency))))
+            peer.lease = ledger.lease(
+                node, min(wanted, unfilled[node] + max(0, -(-spare * slots // stage.concurrency)))
+            )
         orders.slots, orders.more, orders.closed = slots, ledger.has_more, ledger.closed
         orders.lease = peer.lease
         return orders

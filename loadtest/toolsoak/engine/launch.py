@@ -22,7 +22,9 @@ class Launch:
     def __init__(self, settings: Settings, access: Access, top_level: int) -> None:
         self._access = access
         remote = settings.expect_workers or 0
-        local = settings.workers if settings.workers is not None else 0 if remote else processes.default_workers(top_level)
+        local = (
+            settings.workers if settings.workers is not None else 0 if remote else processes.default_workers(top_level)
+        )
         self._count = local + remote
         if not self._count:
             raise UsageError("--workers 0 needs --expect-workers")

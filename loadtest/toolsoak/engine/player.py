@@ -69,7 +69,9 @@ class Player:
             sender.send(attempt, self._pacers[number, turn, server], case.hang_up)
         finally:
             start = attempt.start
-            result = Result(self.stage.number, index, number, turn, self._replica(attempt, server), start + self._offset)
+            result = Result(
+                self.stage.number, index, number, turn, self._replica(attempt, server), start + self._offset
+            )
             result.ttft = attempt.first - start if attempt.first else None
             result.duration = max(attempt.end - start, 0.0)
             self._with_raw_text(attempt, server, partial(self._finish, attempt, result))

@@ -27,7 +27,19 @@ _OURS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.E
 class Attempt:
     """One request on its way. Times are monotonic."""
 
-    __slots__ = ("_parts", "_size", "detail", "end", "ending", "exchange", "first", "headers", "judge", "start", "status")
+    __slots__ = (
+        "_parts",
+        "_size",
+        "detail",
+        "end",
+        "ending",
+        "exchange",
+        "first",
+        "headers",
+        "judge",
+        "start",
+        "status",
+    )
 
     def __init__(self, exchange: Exchange) -> None:
         self.exchange = exchange

@@ -1,10 +1,9 @@
 """One run in progress: its fleet, folder and metrics. Commands drive it one stage at a time."""
 
 import contextlib
-import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +13,9 @@ from gevent.lock import Semaphore
 from locust.runners import Runner
 from msgspec.structs import replace
 
-from toolsoak.errors import UsageError
 from toolsoak.metrics.exporter import Exporter
 from toolsoak.metrics.progress import Progress
-from toolsoak.plan import Plan, Settings, Stage
+from toolsoak.plan import Plan, Stage
 from toolsoak.store import records
 from toolsoak.store.records import Evidence, IncidentKind, Result
 from toolsoak.store.writer import FLUSH_SECONDS, RunWriter
@@ -28,7 +26,6 @@ from toolsoak.text import duration
 from toolsoak.workload.deck import deck
 from toolsoak_validators import Outcome
 
-from . import processes
 from .fleet import Fleet
 from .ledger import Ledger
 

@@ -32,7 +32,7 @@ class Response:
         self.headers: dict[bytes, bytes] = {}
         self.status = self.received = 0
         self.complete = self.keep_alive = False
-        self.parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self.parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value

@@ -45,7 +45,7 @@ class ToolsoakUser(User):
 
     @task
     def play(self) -> None:
-        worker: Worker = self.environment.toolsoak_worker  # type: ignore[attr-defined]
+        worker: Worker = self.environment.toolsoak_worker
         worker.serve()
 
 

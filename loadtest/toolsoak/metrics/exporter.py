@@ -155,7 +155,9 @@ class Exporter(Collector):
         verdicts = (({"verdict": verdict}, verdict == progress.verdict) for verdict in VERDICTS)
         yield gauge("verdict", "1 for the verdict so far, which is provisional until the run ends.", *verdicts)
         yield gauge("onset_concurrency", "The level from which faults rise; 0 for none.", ({}, progress.onset or 0))
-        yield gauge("baseline_corruption_ratio", "At concurrency 1.", ({}, baseline.corruption_rate if baseline else None))
+        yield gauge(
+            "baseline_corruption_ratio", "At concurrency 1.", ({}, baseline.corruption_rate if baseline else None)
+        )
         yield gauge("target_concurrency", "The stage's level.", ({}, current.stage.concurrency if current else 0))
         yield gauge("actual_concurrency", "Users with a request in flight.", ({}, progress.in_flight))
         stages = (({"stage": tally.stage.name}, tally is current) for tally in progress.stages)
@@ -168,7 +170,9 @@ class Exporter(Collector):
     def server_text(self) -> bytes:
         """The target's own series under their own names, for a Prometheus that cannot reach it."""
         relayed = self._relayed.items() if self._progress else ()
-        lines = (f'{name}{{server="{at}"}} {got[key]}\n' for name, key in SERIES.items() for at, got in relayed if key in got)
+        lines = (
+            f'{name}{{server="{at}"}} {got[key]}\n' for name, key in SERIES.items() for at, got in relayed if key in got
+        )
         return "".join(lines).encode()
 
     def scrape(self, prometheus: bool) -> bytes:
@@ -199,7 +203,9 @@ class Exporter(Collector):
         except OSError as error:
             if port is None:
                 return None
-            raise UsageError(f"cannot serve metrics on {host}:{port}: {error.strerror}. Try another --metrics-port.") from None
+            raise UsageError(
+                f"cannot serve metrics on {host}:{port}: {error.strerror}. Try another --metrics-port."
+            ) from None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.url = f"http://{host}:{server.server_port}/metrics"
         return server

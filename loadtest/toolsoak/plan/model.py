@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from toolsoak import __version__
 from toolsoak_validators import Exchange
@@ -20,13 +20,13 @@ class Settings(Struct, kw_only=True):
 
     base_urls: list[str] = []
     model: str | None = None
-    concurrency: list[int] = [1, 3, 8, 16, 33, 64, 128, 256]
+    concurrency: list[int] = field(default_factory=lambda: [1, 3, 8, 16, 33, 64, 128, 256])
     requests: int | None = None
     duration: float | None = None
     budget: float | None = None
     soak: float | None = None
     soak_concurrency: int | None = None
-    workload: list[str] = ["default"]
+    workload: list[str] = field(default_factory=lambda: ["default"])
     skip_long: bool = False
     seed: int = 0
     timeout: float = 300

@@ -84,7 +84,10 @@ class Engine:
         choice, last = request.tool_choice, request.messages[-1]
         named = choice["function"]["name"] if isinstance(choice, dict) else None
         offered = [tool["function"] for tool in request.tools or () if choice != "none"]
-        raw = render(reply_to(last.text, last.role == "tool", offered, named or ("*" if choice == "required" else None)), thinking)
+        raw = render(
+            reply_to(last.text, last.role == "tool", offered, named or ("*" if choice == "required" else None)),
+            thinking,
+        )
         written = tokens.pieces(raw)
         fault = self._strike(request, parts, len(prompt), len(written), thinking)
         previous, self._previous = self._previous, (raw, thinking)

@@ -96,5 +96,7 @@ def parse(text: str) -> Fault:
 def _choose(name: str, known: tuple[str, ...], what: str) -> str:
     if name not in known:
         close = difflib.get_close_matches(name, known, n=1)
-        raise UsageError(f"unknown {what} {name!r}; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"))
+        raise UsageError(
+            f"unknown {what} {name!r}; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(known)}")
+        )
     return name

@@ -101,7 +101,9 @@ def render(reply: Reply, thinking: bool) -> str:
     for call in reply.calls:
         lines.append(f'<{DSML}invoke name="{call.name}">')
         for name, value in call.arguments.items():
-            flag, spelt = ("true", value) if isinstance(value, str) else ("false", json.dumps(value, ensure_ascii=False))
+            flag, spelt = (
+                ("true", value) if isinstance(value, str) else ("false", json.dumps(value, ensure_ascii=False))
+            )
             lines.append(f'<{DSML}parameter name="{name}" string="{flag}">{spelt}</{DSML}parameter>')
         lines += [f"</{DSML}invoke>"] if call.arguments else ["", f"</{DSML}invoke>"]
     return "\n".join([*lines, CLOSE])

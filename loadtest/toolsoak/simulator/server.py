@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from .engine import ChatRequest, Engine, RequestError, prompt_ids
 from .parser import Answer
 
 _BACKLOG_BYTES = 32 << 10
+_SHORTEST_STEP = 0.002
 _STALL_SECONDS = 3600
 _ERROR_EVENT = b'data: {"error":{"message":"Internal server error","type":"InternalServerError","code":500}}\n\n'
 _FOLLOWERS_OF_AN_ABORT = 2
@@ -35,8 +37,9 @@ class _Stream:
 
 
 class Simulator:
-    def __init__(self, engine: Engine, token_interval: float, api_key: str | None = None) -> None:
-        self._engine, self._interval, self._key = engine, token_interval, api_key
+    def __init__(self, engine: Engine, token_interval: float, authorization: str | None = None) -> None:
+        self._engine, self._interval, self._key = engine, token_interval, authorization
+        self._batch = math.ceil(_SHORTEST_STEP / token_interval) if token_interval else 1  # tokens in a step
         self._streams: dict[_Stream, None] = {}
         self._clock: asyncio.Task[None] | None = None
         self._serial = itertools.count(1)
@@ -56,19 +59,24 @@ class Simulator:
     async def _guard(
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        if self._key and request.path.startswith("/v1") and request.headers.get("authorization") != f"Bearer {self._key}":
+        if self._key and request.path.startswith("/v1") and request.headers.get("authorization") != self._key:
             return _json({"error": "Unauthorized"}, 401)
         try:
             return await handler(request)
         except (RequestError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             status = error.status if isinstance(error, RequestError) else 400
-            kind = {400: "BadRequestError", 404: "NotFoundError", 429: "RateLimitError"}.get(status, "InternalServerError")
+            kind = {400: "BadRequestError", 404: "NotFoundError", 429: "RateLimitError"}.get(
+                status, "InternalServerError"
+            )
             return _json({"error": {"message": str(error), "type": kind, "param": None, "code": status}}, status)
 
     async def _describe(self, request: web.Request) -> web.Response:
         name, length = self._engine.model, self._engine.context_length
         card = {"id": name, "object": "model", "owned_by": "toolsoak", "root": name, "max_model_len": length}
-        answers = {"/v1/models": {"object": "list", "data": [card]}, "/version": {"version": f"simulator {__version__}"}}
+        answers = {
+            "/v1/models": {"object": "list", "data": [card]},
+            "/version": {"version": f"simulator {__version__}"},
+        }
         return _json(answers.get(request.path, {}))
 
     async def _metrics(self, _: web.Request) -> web.Response:
@@ -85,7 +93,11 @@ class Simulator:
 
     async def _tokenize(self, request: web.Request) -> web.Response:
         body = msgspec.json.decode(await request.read())
-        ids = tokens.encode(body["prompt"]) if "prompt" in body else prompt_ids(msgspec.convert(body, ChatRequest).parts())
+        ids = (
+            tokens.encode(body["prompt"])
+            if "prompt" in body
+            else prompt_ids(msgspec.convert(body, ChatRequest).parts())
+        )
         return _json({"count": len(ids), "max_model_len": self._engine.context_length, "tokens": ids})
 
     async def _detokenize(self, request: web.Request) -> web.Response:
@@ -115,13 +127,20 @@ class Simulator:
     async def _stream(self, request: web.Request, answer: Answer, fault: str | None) -> web.StreamResponse:
         frames = answer.frames()
         if fault in ("cut-stream", "error-event", "stall"):
-            frames = [*frames[: len(frames) // 2], _ERROR_EVENT + b"data: [DONE]\n\n" if fault == "error-event" else b""]
+            frames = [
+                *frames[: len(frames) // 2],
+                _ERROR_EVENT + b"data: [DONE]\n\n" if fault == "error-event" else b"",
+            ]
         response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8"})
         try:
             await response.prepare(request)
             if self._interval and request.transport:
                 await response.write(frames[0])
-                await self._pace(_Stream(request.transport, response, iter(frames[1:-1]), asyncio.Future()))
+                steps = (
+                    b"".join(frames[at : min(at + self._batch, len(frames) - 1)])
+                    for at in range(1, len(frames) - 1, self._batch)
+                )
+                await self._pace(_Stream(request.transport, response, steps, asyncio.Future()))
                 frames = frames[-1:]
             if fault not in ("cut-stream", "stall"):
                 await response.write_eof(b"".join(frames))
@@ -148,7 +167,7 @@ class Simulator:
         loop = asyncio.get_running_loop()
         due = loop.time()
         while self._streams:
-            due = max(due + self._interval, loop.time())
+            due = max(due + self._interval * self._batch, loop.time())
             await asyncio.sleep(due - loop.time())
             for stream in list(self._streams):
                 if stream.sent.done() or stream.transport.get_write_buffer_size() > _BACKLOG_BYTES:

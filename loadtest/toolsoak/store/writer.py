@@ -127,7 +127,9 @@ class RunWriter:
 
     def _table(self, batches: list[tuple[str, list[Result]]]) -> pa.Table:
         results = [result for _, batch in batches for result in batch]
-        fields = dict(zip(Result.__struct_fields__, zip(*map(msgspec.structs.astuple, results), strict=True), strict=True))
+        fields = dict(
+            zip(Result.__struct_fields__, zip(*map(msgspec.structs.astuple, results), strict=True), strict=True)
+        )
         stages, tag = [self._stages[number] for number in fields["stage"]], self._plan.run_tag
         cases = self._cases.take(pa.array(fields["case"]))
         columns = {

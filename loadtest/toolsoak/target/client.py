@@ -8,6 +8,7 @@ import httpx
 import msgspec
 
 from toolsoak.errors import UsageError
+from toolsoak.plan import Server
 from toolsoak_validators import Ending, Judge
 from toolsoak_validators.exchange import Exchange
 from toolsoak_validators.limits import MAX_EVENT_BYTES
@@ -70,6 +71,10 @@ class Client:
             return self.call(url, body)
         except UsageError:
             return Answer(0, "")
+
+    def detokenize(self, server: Server, ids: list[int]) -> str | None:
+        text = self.try_call(f"{server.root}/detokenize", {"model": server.model, "tokens": ids}).json().get("prompt")
+        return text if isinstance(text, str) else None
 
     def chat(self, api: str, exchange: Exchange, body: bytes, timeout: float) -> Chat:
         headers = {"content-type": "application/json", "x-request-id": str(exchange.id)}

@@ -92,7 +92,7 @@ class _Checks:
         body, cap = case.recorded.request, Ask(case.recorded).max_tokens or 0
         if 4 * case.context_tokens + cap + 500 <= limit:  # it fits even at one token for each byte
             return 0
-        parts = {key: body[key] for key in ("messages", "tools") if key in body}
+        parts: dict[str, Any] = {key: body[key] for key in ("messages", "tools") if key in body}
         return cap + (count_tokens(self._client, self._server, parts) or case.context_tokens * 2 // 3)
 
     def tool_calling(self) -> None:
@@ -187,8 +187,20 @@ class _Checks:
         if probe and probe.raw is not None and THINK_END not in probe.raw and not probe.judgement.message.reasoning:
             self._change("thinking", "the server ignores the switch", lambda c: c.thinking is True, thinking=False)
         both = {"thinking": True, "tool_choice": "required"}
-        self._try("forced calls while thinking", lambda c: c.thinking is True and c.tool_choice in forced, both, tool_choice="auto")
-        self._try("40 tools", lambda c: c.family == "many-tools", {"family": "many-tools", "context_tokens": 4000}, family="simple", context_tokens=0, prefix="none")
+        self._try(
+            "forced calls while thinking",
+            lambda c: c.thinking is True and c.tool_choice in forced,
+            both,
+            tool_choice="auto",
+        )
+        self._try(
+            "40 tools",
+            lambda c: c.family == "many-tools",
+            {"family": "many-tools", "context_tokens": 4000},
+            family="simple",
+            context_tokens=0,
+            prefix="none",
+        )
         self._second_turn()
 
     def _uses(self, applies: Callable[[Case], bool]) -> bool:
@@ -252,9 +264,7 @@ class _Checks:
                 return self._decode(ids)
             except (ValueError, OverflowError, TypeError):
                 return ""
-        body = {"model": self._server.model, "tokens": ids}
-        text = self._client.try_call(f"{self._server.root}/detokenize", body).json().get("prompt")
-        return text if isinstance(text, str) else None
+        return self._client.detokenize(self._server, ids)
 
 
 def _hands_over_block(probe: Probe) -> bool:

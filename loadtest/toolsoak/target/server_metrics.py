@@ -39,7 +39,7 @@ def read(text: str) -> dict[str, float]:
 
 def configuration(text: str) -> dict[str, str]:
     """The runtime flags that vLLM's metrics give away."""
-    flags = {}
+    flags: dict[str, str] = {}
     for sample in _samples(text, ("vllm:cache_config_info",)):
         flags |= {name: sample.labels[name][:80] for name in _CACHE_FLAGS if name in sample.labels}
     if series := read(text):

@@ -109,7 +109,9 @@ def stage_summary(run: Run, rows: Rows, log: StageLog) -> StageSummary:
 def _slices(rows: Rows) -> list[Slice]:
     found = []
     for name, variable in rows.variables.items():
-        cells = np.bincount(variable.codes.astype(np.int32) * len(End) + rows.end, minlength=len(variable.values) * len(End))
+        cells = np.bincount(
+            variable.codes.astype(np.int32) * len(End) + rows.end, minlength=len(variable.values) * len(End)
+        )
         for value, counts in zip(variable.values, cells.reshape(-1, len(End)).tolist(), strict=True):
             if sum(counts):
                 found.append(Slice(name, value, *_faults(counts)))

@@ -113,11 +113,16 @@ class _Limits:
     def _samples(self, events: Mask, trials: Mask) -> list[stats.Sample]:
         return [self._rows.sample(self._rows.span(n + 1), events, trials) for n in range(len(self._summary.stages))]
 
-    def _above(self, kind: Kind, what: str, events: Mask, trials: Mask, limit: float, episodic: bool) -> Iterator[Failure]:
+    def _above(
+        self, kind: Kind, what: str, events: Mask, trials: Mask, limit: float, episodic: bool
+    ) -> Iterator[Failure]:
         if not events.any():
             return
         samples = self._samples(events, trials)
-        places = [("the whole run", stats.pooled(samples)), *zip((s.name for s in self._summary.stages), samples, strict=True)]
+        places = [
+            ("the whole run", stats.pooled(samples)),
+            *zip((s.name for s in self._summary.stages), samples, strict=True),
+        ]
         shown = []
         for name, sample in places:
             # One episode can fill a short stage, so the limit on mismatches allows for the run's clustering.
@@ -127,11 +132,17 @@ class _Limits:
                 shown.append((bound, name, sample))
         if shown:
             _, name, sample = max(shown)
-            yield Failure(kind, f"{what}: {wording.share(sample)} in {name}, shown above the limit of {percent(limit)}.")
+            yield Failure(
+                kind, f"{what}: {wording.share(sample)} in {name}, shown above the limit of {percent(limit)}."
+            )
 
     def _rare_slices(self, events: Mask, limit: float) -> Iterator[Failure]:
         """One family or replica that is mostly wrong must not drown in the pooled rate."""
-        variables = {name: one for name, one in self._rows.variables.items() if name in ("family", "replica", "context", "output")}
+        variables = {
+            name: one
+            for name, one in self._rows.variables.items()
+            if name in ("family", "replica", "context", "output")
+        }
         alpha = self._alpha / 10 / max(1, sum(len(one.values) for one in variables.values()))
         limit = min(limit * _FAMILY_FACTOR, (1 + limit) / 2)
         for name, variable in variables.items() if events.any() else ():
@@ -178,7 +189,11 @@ def _stage_doubts(run: Run, rows: Rows, summary: Summary) -> Iterator[str]:
                 f"The server did not sustain concurrency {level}: {ends[End.OVERLOAD]} {of} in {stage.name} met 429, "
                 "503 or a time-out. Lower the level, or raise the server's limits or --timeout."
             )
-        elif stage.requests and level > 1 and (stage.peak_concurrency < 0.9 * level or stage.achieved_concurrency < level / 2):
+        elif (
+            stage.requests
+            and level > 1
+            and (stage.peak_concurrency < 0.9 * level or stage.achieved_concurrency < level / 2)
+        ):
             yield (
                 f"{stage.name} did not reach concurrency {level}: {stage.achieved_concurrency:.0f} were in flight on "
                 f"average and {stage.peak_concurrency} at most. Send at least {4 * level} requests."
@@ -199,6 +214,9 @@ def _highest_clean(summary: Summary) -> int | None:
         stages = [stage for stage in summary.stages if stage.concurrency == level]
         if any(stage.corruption.events for stage in stages):
             break
-        held = (s.judged >= MIN_JUDGED and s.peak_concurrency >= 0.9 * level and s.judged >= 0.9 * s.requests for s in stages)
+        held = (
+            s.judged >= MIN_JUDGED and s.peak_concurrency >= 0.9 * level and s.judged >= 0.9 * s.requests
+            for s in stages
+        )
         best = level if any(held) else best
     return best

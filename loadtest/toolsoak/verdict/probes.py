@@ -37,7 +37,9 @@ def decide_proxy(run: Run, rows: Rows, summary: Summary) -> None:
         summary.notes.append(f"{count(passed_through, 'request')} to other paths passed through and were not judged.")
     if faulty.any():
         summary.verdict, summary.boundary = "fail", first_boundary(rows, faulty)
-        summary.headline = f"{faulty.sum():,} of {count(len(rows), 'chat completion')} went wrong, first at {summary.boundary}."
+        summary.headline = (
+            f"{faulty.sum():,} of {count(len(rows), 'chat completion')} went wrong, first at {summary.boundary}."
+        )
         summary.reasons = [f"{one.symptom} at {one.boundary}: {one.count:,}." for one in summary.symptoms]
     else:
         doubts = [] if judged else ["No chat completion was judged. Point the agent's base URL at the proxy."]
@@ -76,7 +78,9 @@ def decide_reproduction(run: Run, rows: Rows, summary: Summary) -> None:
     everything = rate_of(pooled(samples.values()))
     if not events.any():
         doubts = [] if everything.trials >= MIN_JUDGED else [f"Only {everything.trials} replays. Raise --budget."]
-        passed = f"The fault did not come back: 0 of {everything.trials:,} replays, so under {percent(everything.high)}."
+        passed = (
+            f"The fault did not come back: 0 of {everything.trials:,} replays, so under {percent(everything.high)}."
+        )
         _close(run, rows, summary, doubts, passed)
         return
     summary.verdict, summary.boundary = "fail", first_boundary(rows, events)
@@ -113,12 +117,18 @@ def decide_diagnosis(run: Run, rows: Rows, summary: Summary) -> None:
     for stage in summary.stages:
         chosen, against = cells[stage.name], stage.tags.get("against", "")
         result = "ok" if stage.judged else "undecided"
-        if "reasoning" in stage.tags and broken(loops[stage.tags["reasoning"]]) and not broken(chosen & (rows.turn == 0)):
+        if (
+            "reasoning" in stage.tags
+            and broken(loops[stage.tags["reasoning"]])
+            and not broken(chosen & (rows.turn == 0))
+        ):
             if working and not (chosen & (rows.end == End.CORRUPT)).any():
                 result = "not accepted"
             else:
                 layer = first_boundary(rows, chosen & wrong)
-                failed[stage.name] = layer if layer in (Boundary.SERVER_PARSER, Boundary.TRANSPORT) else Boundary.HISTORY
+                failed[stage.name] = (
+                    layer if layer in (Boundary.SERVER_PARSER, Boundary.TRANSPORT) else Boundary.HISTORY
+                )
         elif broken(chosen):
             corrupt = chosen & (rows.end == End.CORRUPT)
             layer = first_boundary(rows, corrupt if corrupt.any() else chosen & wrong)
@@ -141,11 +151,15 @@ def decide_diagnosis(run: Run, rows: Rows, summary: Summary) -> None:
     for stage in summary.stages:
         if stage.name in failed and stage.tags.get("against") not in failed:
             sample = Sample(int((cells[stage.name] & wrong).sum()), stage.requests)
-            summary.reasons.append(f"{stage.name} ({stage.tags['changes']}): {share(sample)} wrong, at {failed[stage.name]}.")
+            summary.reasons.append(
+                f"{stage.name} ({stage.tags['changes']}): {share(sample)} wrong, at {failed[stage.name]}."
+            )
     if first.concurrency == 1:
         summary.load_dependent = False
     else:
-        single = [cells[s.name] for s in summary.stages if s.concurrency == 1 and s.judged and "reasoning" not in s.tags]
+        single = [
+            cells[s.name] for s in summary.stages if s.concurrency == 1 and s.judged and "reasoning" not in s.tags
+        ]
         alone = Sample(sum(int((one & wrong).sum()) for one in single), sum(int(one.sum()) for one in single))
         loaded = Sample(int((cells[first.name] & wrong).sum()), first.requests)
         summary.load_dependent = True if stats.fisher(alone, loaded) < SIGNIFICANT else None
@@ -157,7 +171,11 @@ def _reasoning_note(rows: Rows, loops: dict[str, Mask], working: list[str]) -> l
     turns = "A second turn works: the call is made once, its result keeps the id, and the model goes on."
     if "none" not in working:
         return [turns, f"This endpoint needs the reasoning sent back, in {' or '.join(working)}."]
-    sizes = {field: float(np.nanmean(rows.prompt_tokens[later])) for field, later in loops.items() if np.isfinite(rows.prompt_tokens[later]).any()}
+    sizes = {
+        field: float(np.nanmean(rows.prompt_tokens[later]))
+        for field, later in loops.items()
+        if np.isfinite(rows.prompt_tokens[later]).any()
+    }
     read = [field for field in working if sizes.get(field, 0) > sizes.get("none", np.inf) + 8]
     seen = f" It puts {' and '.join(read)} into the prompt." if read else ""
     return [turns, f"This endpoint does not need the reasoning sent back.{seen}"]

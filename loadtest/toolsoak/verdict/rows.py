@@ -85,7 +85,7 @@ class Rows:
     raw_checked: Mask
     boundary: NDArray[np.int8]  # of the deciding finding; -1 for none
     symptoms: NDArray[np.uint64]  # a bit for each
-    _spans: dict[int, slice] = field(default_factory=dict)
+    _spans: dict[int, slice] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.stage)
@@ -96,7 +96,7 @@ class Rows:
         return self._spans[stage]
 
     def has(self, symptom: str) -> Mask:
-        return self.symptoms & _bits(symptom) != 0
+        return np.asarray(self.symptoms & _bits(symptom) != 0)
 
     def among(self, ends: tuple[End, ...]) -> Mask:
         return np.asarray(np.array([end in ends for end in End])[self.end])
@@ -198,10 +198,12 @@ def _findings(batch: pa.RecordBatch, counts: Counter[tuple[str, str]]) -> tuple[
 
 
 def _ends(batch: pa.RecordBatch, symptoms: NDArray[np.uint64]) -> NDArray[np.int8]:
-    outcomes = [End.SERVER_ERROR if name == "error" else End[name.upper()] for name in batch["outcome"].dictionary.to_pylist()]
+    outcomes = [
+        End.SERVER_ERROR if name == "error" else End[name.upper()] for name in batch["outcome"].dictionary.to_pylist()
+    ]
     ends, status = np.array(outcomes, np.int8)[batch["outcome"].indices.to_numpy()], batch["status"].to_numpy()
     failed = ends == End.SERVER_ERROR
     ends[failed & (status >= 300) & (status < 500)] = End.REFUSED
     ends[failed & ((status == 429) | (status == 503) | (symptoms & _bits("timeout") != 0))] = End.OVERLOAD
     ends[failed & (symptoms & _bits(*_OURS) != 0)] = End.OUR_ERROR
-    return ends
+    return np.asarray(ends)

@@ -25,7 +25,9 @@ def _spans(rows: Rows, soak: Stage) -> list[tuple[slice, float, float]]:
     count = max(_MIN_WINDOWS, round((starts[-1] - starts[0]) / _MAX_WINDOW_SECONDS))
     edges = np.linspace(starts[0], starts[-1], count + 1)
     at = [*(span.start + np.searchsorted(starts, edges[:-1])).tolist(), span.stop]
-    return [(slice(*pair), float(edge), float(edges[1] - edges[0])) for pair, edge in zip(pairwise(at), edges, strict=False)]
+    return [
+        (slice(*pair), float(edge), float(edges[1] - edges[0])) for pair, edge in zip(pairwise(at), edges, strict=False)
+    ]
 
 
 def windows(rows: Rows, stages: list[Stage]) -> list[Window]:
@@ -69,7 +71,10 @@ def _in_soak(rows: Rows, soak: Stage, kind: Kind) -> Iterator[Shift]:
         )
 
     befores = list(accumulate(samples[:-1], lambda a, b: pooled([a, b])))
-    p, _, cut = min((kind.test(one, _without(whole, one)), one.rate - _without(whole, one).rate, at) for at, one in enumerate(befores, 1))
+    p, _, cut = min(
+        (kind.test(one, _without(whole, one)), one.rate - _without(whole, one).rate, at)
+        for at, one in enumerate(befores, 1)
+    )
     tail = pooled(samples[(cut + len(samples)) // 2 :])
     if p < alpha and stats.fisher(befores[cut - 1], tail) < 0.01 and stats.fisher(samples[-1], tail) > 0.001:
         yield shift(cut, len(spans) - 1, lasting=True)

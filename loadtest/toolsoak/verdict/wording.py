@@ -10,7 +10,12 @@ from .rows import CORRUPT, JUDGED, End, Kind, Rows
 from .stats import Sample
 from .summary import Concentration, Rate, Rise, Shift, Summary
 
-_SUBJECT = {"corrupt": "Tool calls corrupt", "mismatch": "Tool calls go wrong", "truncated": "Responses run to the token cap", "error": "Requests fail"}
+_SUBJECT = {
+    "corrupt": "Tool calls corrupt",
+    "mismatch": "Tool calls go wrong",
+    "truncated": "Responses run to the token cap",
+    "error": "Requests fail",
+}
 
 
 def share(sample: Sample | Rate) -> str:
@@ -90,9 +95,13 @@ def earned(rows: Rows, summary: Summary, smallest_rise: float | None) -> list[st
             f"under {percent(both.high)} at 95% confidence."
         )
     if smallest_rise is not None:
-        said.append(f"The smallest rise that it could have seen is to {percent(smallest_rise)} mismatches at the top level.")
+        said.append(
+            f"The smallest rise that it could have seen is to {percent(smallest_rise)} mismatches at the top level."
+        )
     judged = rows.among(JUDGED)
-    longest = [float(np.nan_to_num(tokens[judged]).max(initial=0)) for tokens in (rows.prompt_tokens, rows.completion_tokens)]
+    longest = [
+        float(np.nan_to_num(tokens[judged]).max(initial=0)) for tokens in (rows.prompt_tokens, rows.completion_tokens)
+    ]
     if all(longest):
         said.append(f"The longest context was {longest[0]:,.0f} tokens and the longest output {longest[1]:,.0f}.")
     return said

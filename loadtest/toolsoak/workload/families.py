@@ -54,7 +54,7 @@ class Task(NamedTuple):
     calls: list[ExpectedCall]
 
 
-def _call(draw: Draw, name: str, **arguments: Any) -> ExpectedCall:
+def _call(draw: Draw, name: str, /, **arguments: Any) -> ExpectedCall:
     return ExpectedCall(name, {**arguments, "trace_id": draw.marker})
 
 

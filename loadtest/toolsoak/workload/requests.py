@@ -13,7 +13,7 @@ from toolsoak_validators import Exchange, ExpectedCall, Judgement, Outcome, mark
 from . import filler
 from .families import FAMILIES, SYSTEM, Draw
 
-_SAMPLING = {"greedy": {"temperature": 0}, "sampled": {"temperature": 1.0, "top_p": 0.95}}
+_SAMPLING: dict[str, dict[str, float]] = {"greedy": {"temperature": 0}, "sampled": {"temperature": 1.0, "top_p": 0.95}}
 _THINKING_TOKENS = 4096
 
 
@@ -83,7 +83,7 @@ class RequestBuilder:
             prompt_tokens = case.context_tokens * 1.03 + case.output_tokens * 1.5 + 1000
             cap = max(64, min(cap, int(server.context_length - prompt_tokens) // case.turns))
         named = {"type": "function", "function": {"name": task.calls[0].name}}
-        body = {
+        body: dict[str, Any] = {
             "messages": [{"role": "system", "content": system}, {"role": "user", "content": task.prompt}],
             "tools": task.tools,
             "tool_choice": named if case.tool_choice == "named" else case.tool_choice,
@@ -109,7 +109,7 @@ class RequestBuilder:
 
     def _reply(self, case: Case, earlier: Earlier) -> dict[str, Any]:
         """The assistant's turn as it was returned. A wrong one is replaced, so that one fault counts once."""
-        message, (due,) = earlier.judgement.message, earlier.exchange.expected_calls or ()
+        message, (due,) = earlier.judgement.message, earlier.exchange.expected_calls or []
         if earlier.judgement.outcome is Outcome.CLEAN:
             call_id, arguments = message.calls[0].id, message.calls[0].text
             content, reasoning = message.content, message.reasoning

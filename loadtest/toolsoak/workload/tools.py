@@ -15,7 +15,7 @@ def _object(**properties: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def _tool(name: str, description: str, **properties: Any) -> Tool:
+def _tool(name: str, description: str, /, **properties: Any) -> Tool:
     trace = {"type": "string", "description": "Identifies this request in the audit log."}
     function = {"name": name, "description": description, "parameters": _object(**properties, trace_id=trace)}
     return {"type": "function", "function": function}

@@ -1,0 +1,3 @@
+from toolsoak.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`toolsoak bundle`: a bug report that shows the damage and nothing private."""

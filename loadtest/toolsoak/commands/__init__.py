@@ -1,0 +1,1 @@
+"""What each command does. The command line that reaches them is `toolsoak.cli`."""
