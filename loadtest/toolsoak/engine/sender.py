@@ -18,7 +18,7 @@ from .transport import BLOCK, Connection, Route
 
 #: A response may take this many times the idle time-out in all, so that a trickle ends too.
 TOTAL_TIMEOUTS = 12
-_EVENTS_BEFORE_HANG_UP = 20
+_EVENTS_BEFORE_HANG_UP = 4  # few, because a loaded server merges its events
 _AFTER_DONE_SECONDS = 1.0
 _PLAIN_BYTES = 16 << 10
 _OURS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
@@ -123,7 +123,7 @@ class Sender:
             if judge.finished:
                 deadline = min(deadline, now + _AFTER_DONE_SECONDS) if judge.done else deadline
             elif hang_up:
-                if events >= _EVENTS_BEFORE_HANG_UP:
+                if attempt.first and events >= _EVENTS_BEFORE_HANG_UP:
                     attempt.ending = "aborted"
                     return
             elif len(data) < BLOCK // 2 and events and (pause := pacer.pause(events, size, now - attempt.first)):
