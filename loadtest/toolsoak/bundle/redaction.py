@@ -228,7 +228,7 @@ class Redactor(Pseudonyms):
                     channels[number, field].append((delta, field))
             for position, piece in enumerate(part.get("tool_calls") or ()):
                 index, function = piece.get("index"), piece.get("function") or {}
-                call = self._call(piece) | ({} if index is None else {"index": int(index)})
+                call: dict[str, Any] = self._call(piece) | ({} if index is None else {"index": int(index)})
                 if isinstance(function.get("arguments"), str):
                     call["function"]["arguments"] = function["arguments"]
                     channels[number, position if form == "message" else index, "arguments"].append(

@@ -86,7 +86,9 @@ class _Conductor:
         path = choose_folder(Path(options.toolsoak_out) if options.toolsoak_out else None, "locust")
         self._exporter = self._exporter or Exporter(options.toolsoak_metrics_host, options.toolsoak_metrics_port)
         plan = preflight(settings, access, workload(settings.workload))
-        plan.stages = [Stage(name="baseline", role="baseline", concurrency=1, requests=max(1, options.toolsoak_baseline))]
+        plan.stages = [
+            Stage(name="baseline", role="baseline", concurrency=1, requests=max(1, options.toolsoak_baseline))
+        ]
         if stage := reference_stage(plan, [Stage(name="", role="ramp", concurrency=1)]):
             plan.stages.insert(0, stage)
         show_plan(self._console, plan)

@@ -69,7 +69,7 @@ class ScriptedExecutor(Executor):
     # (prefix cache, cache usage, preemption) is real although no memory is allocated.
 
     def layer_shape(self):
-        return dict(block_size=self.cache_config.block_size, num_kv_heads=1, head_size=64, dtype=torch.bfloat16)
+        return {"block_size": self.cache_config.block_size, "num_kv_heads": 1, "head_size": 64, "dtype": torch.bfloat16}
 
     def get_kv_cache_specs(self):  # 0.24, 0.27
         from vllm.v1.kv_cache_interface import FullAttentionSpec
@@ -116,7 +116,9 @@ class ScriptedExecutor(Executor):
         scheduler = WatchedScheduler.current
         masks = {}
         if grammar_output is not None:
-            masks = dict(zip(grammar_output.structured_output_request_ids, grammar_output.grammar_bitmask))
+            masks = dict(
+                zip(grammar_output.structured_output_request_ids, grammar_output.grammar_bitmask, strict=False)
+            )
         sampled = [self.next_tokens(scheduler, scheduler.requests[i], masks.get(i)) for i in self.batch]
         fields = {"req_ids": self.batch, "sampled_token_ids": sampled}
         if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
