@@ -1,30 +1,26 @@
 """The one Prometheus endpoint of a run. Label sets are closed, and every counter starts at zero."""
 
-import threading
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, product
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from toolsoak import __version__
-from toolsoak.errors import UsageError
 from toolsoak.plan import Stage
 from toolsoak.store.records import Result
 from toolsoak.target.server_metrics import SERIES
 from toolsoak.text import visible
 from toolsoak_validators import SYMPTOMS, Boundary, Outcome
 
+from .endpoint import MAIN_PATH, Scrapers, serve
 from .progress import Progress
 
-DEFAULT_PORT = 9464
 VERDICTS = ("running", "pass", "fail", "inconclusive")
-MAX_LINGER_SECONDS = 65
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 _HISTOGRAMS = {
     "time_to_first_token_seconds": "From sending a streamed request to its first token.",
@@ -49,14 +45,13 @@ class Exporter(Collector):
     """Listens from the start, so that a busy port is found before any load is sent. Port 0 switches it off."""
 
     def __init__(self, host: str, port: int | None) -> None:
-        self._registry = CollectorRegistry(auto_describe=False)
-        self._registry.register(self)
+        registry = CollectorRegistry(auto_describe=False)
+        registry.register(self)
         self._progress: Progress | None = None
-        self._scrapes: list[float] = []  # the last two
-        self._prometheus = False
-        self._scraped = threading.Event()
-        self.url: str | None = None
-        self._server = None if port == 0 else self._listen(host, port)
+        self._relayed: dict[int, dict[str, float]] = {}
+        self._scrapers = Scrapers()
+        pages = {MAIN_PATH: lambda: generate_latest(registry), "/server-metrics": self._server_text}
+        self.url = None if port == 0 else serve(host, port, pages, self._scrapers)
 
     def attach(self, progress: Progress) -> None:
         """Starts a run's series, with all that its plan can foresee at zero."""
@@ -67,9 +62,11 @@ class Exporter(Collector):
         self._timings: dict[int, _Timings] = {}
         self._tokens = Counter(prompt=0, completion=0)
         self._raw_checked = 0
-        self._relayed: dict[int, dict[str, float]] = {}
+        self._relayed = {}
         for stage in plan.stages:
             self.begin(stage)
+            if stage.heavy:
+                self.begin(Stage(name="heavy-alone", role="alone", concurrency=1))
             if stage.role in ("baseline", "ramp"):
                 self.begin(Stage(name=f"confirm-{stage.concurrency}", role="confirm", concurrency=stage.concurrency))
         self._progress = progress
@@ -101,13 +98,15 @@ class Exporter(Collector):
     def relay(self, server: int, values: dict[str, float]) -> None:
         self._relayed[server] = values
 
-    def linger(self) -> None:
-        """Stays up for one more scrape, if someone has been scraping, so that the final counts arrive."""
-        if self._scrapes and (self._prometheus or len(self._scrapes) > 1):
-            interval = self._scrapes[-1] - self._scrapes[0] or MAX_LINGER_SECONDS
-            self._scraped.clear()
-            if self._scraped.wait(min(self._scrapes[-1] + 1.5 * interval + 1 - time.monotonic(), MAX_LINGER_SECONDS)):
-                time.sleep(0.05)
+    def linger(
+        self, announce: Callable[[str], None] = lambda _: None, until: Callable[[], bool] = lambda: False
+    ) -> None:
+        """Stays up until everyone who has been scraping has the final counts, or is overdue, or `until` holds."""
+        since = time.monotonic()
+        if self._scrapers.awaited(since, since):
+            announce("Waiting for the last scrape of the metrics. Ctrl-C skips it.")
+        while self._scrapers.awaited(since, time.monotonic()) and not until():
+            time.sleep(0.05)
 
     def collect(self) -> Iterator[Metric]:
         if self._progress is None:
@@ -152,6 +151,7 @@ class Exporter(Collector):
         info = {"model": server.model, "server_version": server.version or "unknown", "toolsoak_version": __version__}
         baseline = next((tally for tally in progress.stages if tally.stage.role == "baseline"), None)
         yield gauge("run_info", "What is being tested.", ({k: visible(v)[:200] for k, v in info.items()}, 1))
+        yield gauge("start_timestamp_seconds", "When the run began.", ({}, plan.started_at))
         verdicts = (({"verdict": verdict}, verdict == progress.verdict) for verdict in VERDICTS)
         yield gauge("verdict", "1 for the verdict so far, which is provisional until the run ends.", *verdicts)
         yield gauge("onset_concurrency", "The level from which faults rise; 0 for none.", ({}, progress.onset or 0))
@@ -163,49 +163,15 @@ class Exporter(Collector):
         stages = (({"stage": tally.stage.name}, tally is current) for tally in progress.stages)
         yield gauge("stage_active", "1 while a stage runs.", *stages)
         yield gauge("workers", "Workers that take part.", ({}, len(progress.workers)))
-        cpus = (({"worker": str(number)}, cpu) for number, cpu in enumerate(progress.workers.values()))
+        cpus = (({"worker": str(number)}, cpu) for number, cpu in enumerate(progress.workers.values(), 1))
         yield gauge("worker_cpu_ratio", "The share of a core that a worker uses.", *cpus)
-        yield gauge("last_response_timestamp_seconds", "When a result last came in.", ({}, progress.last_result))
+        yield gauge("last_progress_timestamp_seconds", "When a result came in or a stage began.", ({}, progress.moved))
 
-    def server_text(self) -> bytes:
+    def _server_text(self) -> bytes:
         """The target's own series under their own names, for a Prometheus that cannot reach it."""
-        relayed = self._relayed.items() if self._progress else ()
-        lines = (
-            f'{name}{{server="{at}"}} {got[key]}\n' for name, key in SERIES.items() for at, got in relayed if key in got
-        )
+        lines = []
+        for name, key in SERIES.items():
+            samples = [f'{name}{{server="{at + 1}"}} {got[key]}\n' for at, got in self._relayed.items() if key in got]
+            if samples:
+                lines += [f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n", *samples]
         return "".join(lines).encode()
-
-    def scrape(self, prometheus: bool) -> bytes:
-        self._scrapes, self._prometheus = [*self._scrapes[-1:], time.monotonic()], self._prometheus or prometheus
-        self._scraped.set()
-        return generate_latest(self._registry)
-
-    def _listen(self, host: str, port: int | None) -> ThreadingHTTPServer | None:
-        exporter = self
-
-        class Handler(BaseHTTPRequestHandler):
-            timeout = 30
-
-            def do_GET(self) -> None:
-                prometheus = "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
-                body = exporter.server_text() if self.path == "/server-metrics" else exporter.scrape(prometheus)
-                self.send_response(200)
-                self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
-
-            def log_message(self, *_: object) -> None:
-                pass
-
-        try:
-            server = ThreadingHTTPServer((host, port or DEFAULT_PORT), Handler)
-        except OSError as error:
-            if port is None:
-                return None
-            raise UsageError(
-                f"cannot serve metrics on {host}:{port}: {error.strerror}. Try another --metrics-port."
-            ) from None
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.url = f"http://{host}:{server.server_port}/metrics"
-        return server

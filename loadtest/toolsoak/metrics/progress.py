@@ -34,7 +34,7 @@ class Progress:
         self.onset: int | None = None
         self.in_flight = 0
         self.workers: dict[str, float] = {}  # the share of a core that each uses
-        self.last_result = time.time()
+        self.moved = time.time()  # when a result last came in, or a stage began
         self.messages: list[str] = []
 
     @property
@@ -43,12 +43,13 @@ class Progress:
 
     def begin(self, stage: Stage) -> None:
         self.stages.append(StageTally(stage))
+        self.moved = time.time()
 
     def end(self) -> None:
         self.stages[-1].ended, self.in_flight = time.monotonic(), 0
 
     def add(self, results: list[Result]) -> None:
-        self.last_result = time.time()
+        self.moved = time.time()
         tolerant = self.plan.settings.max_corruption_rate is not None
         for result in results:
             self.stages[result.stage - 1].outcomes[result.outcome] += 1

@@ -1,6 +1,5 @@
 """The few of vLLM's own metrics that explain a fault: how full and how busy the server was."""
 
-import math
 from collections.abc import Iterator
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,6 +14,7 @@ SERIES = {
     "vllm:spec_decode_num_draft_tokens_total": "draft_tokens",
     "vllm:spec_decode_num_accepted_tokens_total": "accepted_tokens",
 }
+_LARGEST = 1e18  # no count is larger, and sums of such values stay finite
 _CACHE_FLAGS = ("block_size", "cache_dtype", "enable_prefix_caching", "kv_offloading_backend")
 
 
@@ -22,8 +22,9 @@ def _samples(text: str, prefixes: tuple[str, ...]) -> Iterator[Sample]:
     for line in text.split("\n"):
         if line.startswith(prefixes):
             try:
-                yield from next(iter(text_string_to_metric_families(line + "\n"))).samples
-            except (ValueError, IndexError):
+                for family in text_string_to_metric_families(line + "\n"):
+                    yield from family.samples
+            except (ValueError, IndexError, OverflowError):
                 continue
 
 
@@ -31,7 +32,7 @@ def read(text: str) -> dict[str, float]:
     """Each series summed over the engines; the fullest cache for the KV cache."""
     found: dict[str, float] = {}
     for sample in _samples(text, tuple(SERIES)):
-        if (name := SERIES.get(sample.name)) and math.isfinite(sample.value):
+        if (name := SERIES.get(sample.name)) and 0 <= sample.value < _LARGEST:
             before = found.get(name, 0.0)
             found[name] = max(before, sample.value) if name == "kv_cache" else before + sample.value
     return found
