@@ -21,6 +21,7 @@ from toolsoak.target import tokenizer
 from toolsoak.target.access import Access
 from toolsoak.target.preflight import preflight
 from toolsoak.target.prompts import save_prompts
+from toolsoak.text import count
 from toolsoak.verdict.summary import Summary
 
 from .report import conclude
@@ -52,7 +53,7 @@ def conduct(procedure: Procedure, settings: Settings, access: Access, out: Path 
         say(console, f"Results: {path}   Metrics: {metrics}")
         if settings.expect_workers:
             address = f"{settings.master_bind_host}:{launch.master.server.port}"
-            say(console, f"Waiting for {settings.expect_workers} workers at {address}.")
+            say(console, f"Waiting for {count(settings.expect_workers, 'worker')} at {address}.")
         gc.freeze()
         with launch.session(plan, path, vocabulary) as session:
             view = LiveView(console, session.progress)
@@ -72,9 +73,14 @@ def finish(session: Session, access: Access, decode: tokenizer.Decode | None = N
     """Writes and shows the reports of a closed session, and gives Prometheus the final figures."""
     summary, examples = conclude(session.path, strict=False)
     session.progress.verdict, session.progress.onset = summary.verdict, summary.onset_concurrency
-    if not session.halted:
-        save_prompts(session.path, session.plan, access, decode, [example.exchange for example in examples])
-    session.exporter.linger()
+
+    def wind_up() -> None:
+        if not session.halted:
+            save_prompts(session.path, session.plan, access, decode, [example.exchange for example in examples])
+        session.exporter.linger()
+
+    session.interrupted.clear()
+    gevent.wait([gevent.spawn(wind_up), session.interrupted], count=1)  # the verdict is out, so Ctrl-C cuts this short
     return summary
 
 

@@ -1,12 +1,14 @@
 """The master's side of a run: it shares each level among the workers and accounts for every request."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gevent.event import Event
 from locust.rpc.protocol import Message
 from locust.runners import Runner
+from msgspec.structs import replace
 
 from toolsoak import __version__
 from toolsoak.plan import Plan
@@ -36,12 +38,40 @@ class Peer:
     slots: int = 0
     active: int = 0
     held: int = 0  # slots that it may still be using
-    lease: list[protocol.Range] = field(default_factory=list)  # the answer to its last report
+    answer: Orders | None = None  # to its last report
     cpu_seconds: float = 0.0
     cpu: float = 0.0  # its recent share of a core
     stage_cpu_seconds: float = 0.0
     stage_lag_seconds: float = 0.0
     stage_ticks: int = 0
+
+
+def _answer_reports(
+    runner: Runner, answer: Callable[[str, Report], Orders], refuse: Callable[[str, str], None]
+) -> None:
+    def on_report(msg: Message, **_: Any) -> None:
+        node, envelope, orders = msg.node_id, msg.data, None
+        if envelope["version"] == __version__:
+            orders = answer(node, protocol.read_report(envelope["body"]))
+        else:
+            refuse(node, f"A worker of toolsoak {str(envelope['version'])[:40]} was refused: this is {__version__}.")
+        runner.send_message(protocol.ORDERS, protocol.pack(orders, envelope["sent"]), node)
+
+    runner.custom_messages.pop(protocol.REPORT, None)
+    runner.register_message(protocol.REPORT, on_report)
+
+
+class Standby:
+    """Answers workers while there is no run, so that they do not take a long preflight for a dead master."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.nodes: set[str] = set()
+        self.refused: dict[str, str] = {}
+        _answer_reports(runner, self._answer, self.refused.__setitem__)
+
+    def _answer(self, node: str, report: Report) -> Orders:
+        self.nodes.add(node)
+        return Orders(number=report.number, closed=True, hang_up=True)
 
 
 class Fleet:
@@ -55,8 +85,13 @@ class Fleet:
         self.hang_up = self.leave = False
         self._refused: set[str] = set()
         self._checked = time.monotonic()
-        runner.custom_messages.pop(protocol.REPORT, None)  # stock Locust may run one test after another
-        runner.register_message(protocol.REPORT, self._on_report)
+        _answer_reports(runner, self._answer, self._refuse)
+
+    def take_over(self, standby: Standby) -> None:
+        for node, text in standby.refused.items():
+            self._refuse(node, text)
+        for node in standby.nodes:
+            self._runner.send_message(protocol.NUDGE, None, node)
 
     @property
     def live(self) -> dict[str, Peer]:
@@ -82,7 +117,9 @@ class Fleet:
 
     def nudge(self) -> None:
         """Asks every worker to report now."""
-        self._runner.send_message(protocol.NUDGE)
+        for node, peer in self.peers.items():
+            if not peer.lost and not peer.left:
+                self._runner.send_message(protocol.NUDGE, None, node)
 
     def find_lost(self) -> None:
         now = time.monotonic()
@@ -91,31 +128,45 @@ class Fleet:
             if stalled:  # we were the deaf one
                 peer.heard = now
             elif now - peer.heard > protocol.LOST_AFTER:
-                peer.lost, peer.slots, peer.held = True, 0, 0
-                silence = f"{protocol.LOST_AFTER:.0f} s"
-                self._listener.incident(
-                    "worker-lost", f"Worker {peer.name} was silent for {silence} and lost its share."
-                )
+                peer.lost = True
+                self._drop(peer, f"Worker {peer.name} was silent for {protocol.LOST_AFTER:.0f} s and lost its share.")
 
-    def _on_report(self, msg: Message, **_: Any) -> None:
-        node, envelope = msg.node_id, msg.data
-        if envelope["version"] != __version__:
-            self._refuse(
-                node, f"A worker of toolsoak {str(envelope['version'])[:40]} was refused: this is {__version__}."
-            )
-            self._runner.send_message(protocol.ORDERS, protocol.pack(None), node)
-            return
-        report = protocol.read_report(envelope["body"])
-        peer = self.peers.setdefault(node, Peer(visible(report.name)[:80], time.monotonic()))
-        fresh = report.number != peer.number
-        if report.problem:
-            self._refuse(node, f"Worker {peer.name} cannot take part: {report.problem[:300]}.")
-        if fresh:
+    def _drop(self, peer: Peer, text: str) -> None:
+        peer.slots = peer.held = 0
+        self._listener.incident("worker-lost" if self.ledgers else "note", text)
+
+    def _answer(self, node: str, report: Report) -> Orders:
+        peer = self.peers.get(node) or self._admit(node, visible(report.name)[:80])
+        if peer.answer and report.number <= peer.number:
+            # The worker takes whichever copy comes first, so each has the same stage and lease. Its slots may be gone.
+            orders = replace(peer.answer, clock=self._listener.now(), slots=min(peer.answer.slots, peer.slots))
+        else:
+            was_live = node in self.live
             self._take(node, peer, report)
-        peer.heard, peer.lost = time.monotonic(), False
-        orders = self._orders(node, peer, report, fresh)
-        self._runner.send_message(protocol.ORDERS, protocol.pack(orders, envelope["sent"]), node)
+            peer.lost = False
+            self._note_change(node, peer, report, was_live)
+            orders = peer.answer = self._orders(node, peer, report)
+        peer.heard = time.monotonic()
         self.changed.set()
+        return orders
+
+    def _admit(self, node: str, name: str) -> Peer:
+        taken = any(peer.name == name for peer in self.peers.values())  # containers may share a host name and a pid
+        self.peers[node] = Peer(f"{name}.{len(self.peers) + 1}" if taken else name, time.monotonic())
+        return self.peers[node]
+
+    def _note_change(self, node: str, peer: Peer, report: Report, was_live: bool) -> None:
+        if report.problem and report.revision == self._briefing.revision:
+            text = f"Worker {peer.name} cannot take part: {report.problem[:400].rstrip('.')}."
+            if was_live:
+                self._drop(peer, text)
+                self._refused.add(node)
+            self._refuse(node, text)
+        elif report.leaving:
+            peer.left = True
+            self._drop(peer, f"Worker {peer.name} was stopped and gave its share back.")
+        elif peer.ready and not was_live and self.ledgers and not self.ledgers[-1].closed:
+            self._listener.incident("note", f"Worker {peer.name} joined during {self.ledgers[-1].stage.name}.")
 
     def _refuse(self, node: str, text: str) -> None:
         if node not in self._refused:
@@ -132,7 +183,7 @@ class Fleet:
         peer.stage_ticks += report.ticks
         peer.active = report.active
         peer.number, peer.cpu_seconds, peer.capacity = report.number, report.cpu_seconds, report.capacity
-        peer.ready, peer.lease = report.revision == self._briefing.revision and not report.problem, []
+        peer.ready = report.revision == self._briefing.revision and not report.problem
         if not report.revision.startswith(self._run):
             return
         for result in report.results:
@@ -142,12 +193,12 @@ class Fleet:
         if report.results:
             self._listener.received(peer.name, report.results, report.evidence)
 
-    def _orders(self, node: str, peer: Peer, report: Report, fresh: bool) -> Orders:
+    def _orders(self, node: str, peer: Peer, report: Report) -> Orders:
         orders = Orders(number=report.number, clock=self._listener.now(), hang_up=self.hang_up, leave=self.leave)
-        peer.left = self.leave
-        if not peer.ready and not report.problem and not self.leave:
+        peer.left |= self.leave
+        if report.revision != self._briefing.revision and not peer.left:
             orders.briefing = self._briefing
-        if not peer.ready or not self.ledgers or self.leave:
+        if not peer.ready or not self.ledgers or peer.left:
             return orders
         ledger = self.ledgers[-1]
         stage, live = ledger.stage, self.live
@@ -160,13 +211,12 @@ class Fleet:
         # A slot moves only once its old holder has let go of it, so the level is never exceeded.
         slots = max(0, min(share[node], stage.concurrency - sum(one.held for one in live.values() if one is not peer)))
         peer.held, peer.slots = max(slots, peer.slots, report.active), slots
-        if fresh and slots:
+        if slots:
             unfilled = {other: max(0, share[other] - ledger.owed[other]) for other in live}
             spare = ledger.left - sum(unfilled.values())
             wanted = max(report.want, 2 * slots if orders.stage else 0)
-            peer.lease = ledger.lease(
+            orders.lease = ledger.lease(
                 node, min(wanted, unfilled[node] + max(0, -(-spare * slots // stage.concurrency)))
             )
         orders.slots, orders.more, orders.closed = slots, ledger.has_more, ledger.closed
-        orders.lease = peer.lease
         return orders

@@ -13,6 +13,7 @@ from toolsoak.plan import Plan, Settings
 from toolsoak.target.access import Access
 
 from . import processes
+from .fleet import Standby
 from .session import Session
 
 
@@ -25,21 +26,26 @@ class Launch:
         local = (
             settings.workers if settings.workers is not None else 0 if remote else processes.default_workers(top_level)
         )
-        self._count = local + remote
+        self._count, self._remote = local + remote, remote
         if not self._count:
             raise UsageError("--workers 0 needs --expect-workers")
         if local:
             processes.check_file_limit(-(-top_level // self._count))
         self.exporter = Exporter(settings.metrics_host, settings.metrics_port)
         self.master = processes.start_master(settings)
+        self._standby = Standby(self.master)
+        self._interrupt = processes.interrupt_main_greenlet()
         self._local = processes.start_local_workers(local, self.master, access)
 
     @contextlib.contextmanager
     def session(self, plan: Plan, path: Path, tokenizer: str | None) -> Iterator[Session]:
         session = Session(plan, path, self._access, self.master, self.exporter, tokenizer)
+        session.fleet.take_over(self._standby)
+        session.workers_may_come = self._workers_may_come
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup stays in force
-                gevent.signal_handler(number, session.halt, "interrupted", "The run was interrupted.")
+                gevent.signal_handler(number, session.interrupt)
+        self._interrupt.cancel()
         try:
             yield session
         finally:
@@ -49,6 +55,9 @@ class Launch:
 
     def wait(self, session: Session) -> None:
         session.wait_for_workers(self._count, self._local)
+
+    def _workers_may_come(self) -> bool:
+        return self._remote > 0 or any(worker.poll() is None for worker in self._local)
 
     def close(self) -> None:
         for worker in self._local:

@@ -20,6 +20,8 @@ from .protocol import Briefing
 from .rawtext import Detokenizer
 from .sender import Attempt, Sender
 
+_RUNAWAY_BYTES = 1 << 20  # saved of a response that the judge gave up on
+
 Record = Callable[[Result, Evidence | None], None]
 
 
@@ -44,8 +46,15 @@ class Equipment:
 
 
 class Player:
-    def __init__(self, equipment: Equipment, stage: Stage, clock_offset: float, record: Record) -> None:
-        self.stage, self._kit, self._record = stage, equipment, record
+    def __init__(
+        self,
+        equipment: Equipment,
+        stage: Stage,
+        clock_offset: float,
+        record: Record,
+        crash: Callable[[Exception], None],
+    ) -> None:
+        self.stage, self._kit, self._record, self._crash = stage, equipment, record, crash
         self._cases = equipment.plan.cases
         self.deck = deck(self._cases, stage, equipment.plan.settings.seed)
         self._offset = clock_offset  # fixed for the stage, so that its rows keep their order
@@ -102,6 +111,12 @@ class Player:
             return None
 
     def _finish(self, attempt: Attempt, result: Result, raw: str | None) -> None:
+        try:
+            self._record(result, self._judge(attempt, result, raw))
+        except Exception as error:  # this may run in the detokenizer's greenlet, where no user would see it
+            self._crash(error)
+
+    def _judge(self, attempt: Attempt, result: Result, raw: str | None) -> Evidence | None:
         judgement = attempt.judge.finish(raw, attempt.ending, attempt.detail)
         result.take(judgement)
         case, saved = self._cases[result.case], None
@@ -119,6 +134,9 @@ class Player:
                 "replica": result.replica,
                 "start": result.start,
             }
-            line = evidence.line(exchange, attempt.body(), judgement, self._kit.access, context)
+            body = attempt.body()
+            if attempt.judge.stopped and len(body) > _RUNAWAY_BYTES:
+                body, context["body_cut_at"] = body[:_RUNAWAY_BYTES], _RUNAWAY_BYTES
+            line = evidence.line(exchange, body, judgement, self._kit.access, context)
             saved = Evidence(result.stage, result.symptoms, line)
-        self._record(result, saved)
+        return saved

@@ -1,7 +1,10 @@
 """Locust runners in this process, and worker processes on this machine."""
 
+import contextlib
 import json
+import math
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,14 +12,22 @@ import sys
 from collections.abc import Callable
 
 import gevent
+import locust.runners
 from gevent.socket import wait_read
 from locust.env import Environment
 from locust.runners import MasterRunner
 
 from toolsoak.errors import UsageError
-from toolsoak.plan import Settings
+from toolsoak.plan import Plan, Settings
 from toolsoak.system import COMMAND, cores, raise_file_limit
-from toolsoak.target.access import Access, key_header
+from toolsoak.target.access import (
+    HEADERS_VARIABLE,
+    QUERY_VARIABLE,
+    Access,
+    key_header,
+    parse_query,
+    secrets_of_environment,
+)
 
 from . import protocol
 from .worker import ToolsoakUser, Worker
@@ -24,6 +35,8 @@ from .worker import ToolsoakUser, Worker
 STREAMS_PER_WORKER = 1024
 #: Hands a local worker the secrets of the command line, which never travel over Locust's port.
 _SECRETS = "TOOLSOAK_WORKER_SECRETS"
+_HOST = re.compile(r"[A-Za-z0-9][\w.-]*|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*", re.ASCII)
+_SETTLE_SECONDS = 5
 
 
 def default_workers(top_level: int) -> int:
@@ -42,13 +55,21 @@ def check_file_limit(streams: int) -> None:
 
 
 def start_master(settings: Settings) -> MasterRunner:
-    host = settings.master_bind_host
-    port = settings.master_port or (protocol.DEFAULT_PORT if settings.expect_workers else 0)
+    host, port = settings.master_bind_host.strip("[]").replace("*", "0.0.0.0"), settings.master_port
+    if port is None:
+        port = protocol.DEFAULT_PORT if settings.expect_workers else 0
+    if not _HOST.fullmatch(host):
+        raise UsageError("--master-bind-host must be an address of this machine, like 10.0.0.5, or 0.0.0.0 for all")
+    raise_file_limit()
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise UsageError(f"the master cannot listen on {host}:{port}: {error.strerror}. Try --master-port.") from None
-    return Environment(user_classes=[ToolsoakUser]).create_master_runner(host, port)
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+            address = trial.getsockname()[0]  # ZeroMQ binds to no name
+    except (OSError, UnicodeError, TypeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise UsageError(
+            f"the master cannot listen on {host}:{port}: {reason}. Check --master-bind-host and --master-port."
+        ) from None
+    return Environment(user_classes=[ToolsoakUser]).create_master_runner(address, port)
 
 
 def start_local_workers(count: int, master: MasterRunner, access: Access) -> list[subprocess.Popen[bytes]]:
@@ -61,41 +82,88 @@ def start_local_workers(count: int, master: MasterRunner, access: Access) -> lis
     ]
 
 
-def own_access(headers: dict[str, str], query: str) -> Callable[[Settings], Access]:
+def own_access(headers: dict[str, str], query: str) -> Callable[[Plan], Access]:
     """A remote worker's secrets come from its own environment and command line."""
+    given = secrets_of_environment()
+    headers, query = given.headers | headers, parse_query(query) or given.query
 
-    def access(settings: Settings) -> Access:
+    def access(plan: Plan) -> Access:
+        settings = plan.settings
         if missing := [name for name in settings.header_names if name not in headers]:
-            raise UsageError(f"the run sends the header {missing[0]}; give this worker its value with --header")
+            raise UsageError(f"the run sends the header {missing[0]}; give this worker its value in {HEADERS_VARIABLE}")
         if settings.has_query and not query:
-            raise UsageError("the run's URL has a query; give it to this worker with --query")
-        return Access(headers | key_header(settings.api_key_env), query, settings.ca_pem)
+            raise UsageError(f"the run's URL has a query; give it to this worker in {QUERY_VARIABLE}")
+        top = max((stage.concurrency for stage in plan.stages), default=1)
+        check_file_limit(-(-top // ((settings.workers or 0) + (settings.expect_workers or 1))))
+        own = Access(headers | key_header(settings.api_key_env), query, settings.ca_pem)
+        _check_reach(plan, own)
+        return own
 
     return access
 
 
+def _check_reach(plan: Plan, access: Access) -> None:
+    """Preflight ran on the master. A route or key that only this machine lacks must not count against the server."""
+    from toolsoak.target.client import Client  # local workers never need httpx
+    from toolsoak.target.discovery import refusal
+
+    for server in plan.servers:
+        with contextlib.closing(Client(server.api, access)) as client:
+            if error := refusal(client.call(f"{server.api}/models"), server.api, plan.settings):
+                raise error
+
+
+def interrupt_main_greenlet() -> gevent.signal_handler:
+    """Left alone, Ctrl-C is raised in whichever greenlet runs, and some of Locust's swallow it."""
+    hub = gevent.get_hub()
+    return gevent.signal_handler(signal.SIGINT, hub.loop.run_callback, hub.parent.throw, KeyboardInterrupt)
+
+
 def run_worker(host: str, port: int, headers: dict[str, str], query: str) -> None:
     """Works until the master says to leave. Raises UsageError if it is refused or the master is gone."""
-    access = own_access(headers, query)
+    if not _HOST.fullmatch(host := host.strip("[]")):
+        raise UsageError("--master-host must be a host name or address alone; the port goes in --master-port")
     if given := os.environ.pop(_SECRETS, None):
         headers, query = json.loads(given)
         gevent.spawn(_end_with_parent)
 
-        def access(settings: Settings) -> Access:
-            return Access(headers, query, settings.ca_pem)
+        def access(plan: Plan) -> Access:
+            return Access(headers, query, plan.settings.ca_pem)
+    else:
+        access = _announcing(own_access(headers, query))  # type: ignore[assignment]
+        print(f"Waiting for the master at {host}:{port}.", flush=True)
 
+    # Locust would quit after a freeze or a step of the wall clock. The worker notices a dead master by itself.
+    locust.runners.MASTER_HEARTBEAT_TIMEOUT = math.inf  # type: ignore[assignment]
     environment = Environment(user_classes=[ToolsoakUser])
+    early = gevent.signal_handler(signal.SIGINT, os._exit, 0)
     try:
         runner = environment.create_worker_runner(host, port)
     except ConnectionError:
         raise UsageError(f"no master answered at {host}:{port}; check its --master-bind-host") from None
     worker = Worker(environment, access, own_users=True)
+
+    def stop() -> None:
+        worker.stop()
+        gevent.spawn_later(_SETTLE_SECONDS, worker.gone.set)
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        gevent.signal_handler(number, worker.gone.set)
+        gevent.signal_handler(number, stop)
+    early.cancel()
     worker.gone.wait()
+    runner.greenlet.kill()
     runner.client.close(linger=0)
     if worker.problem:
         raise UsageError(worker.problem)
+
+
+def _announcing(access: Callable[[Plan], Access]) -> Callable[[Plan], Access]:
+    def announced(plan: Plan) -> Access:
+        own = access(plan)
+        print(f"Joined run {plan.run_id}.", flush=True)
+        return own
+
+    return announced
 
 
 def _end_with_parent() -> None:

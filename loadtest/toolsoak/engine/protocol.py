@@ -30,7 +30,8 @@ class Report(Struct, kw_only=True):
     number: int
     name: str
     revision: str  # of the briefing that the worker holds
-    problem: str | None = None  # why it cannot work
+    problem: str | None = None  # why it cannot work on that briefing
+    leaving: bool = False  # it was told to stop, and this report settles all that it held
     capacity: int | None = None  # its users, where stock Locust decides that
     stage: int = 0
     active: int = 0
@@ -52,7 +53,7 @@ class Briefing(Struct):
 
 class Orders(Struct, kw_only=True):
     number: int
-    clock: float
+    clock: float | None = None  # None while there is no run
     briefing: Briefing | None = None
     stage: Stage | None = None  # sent until the worker reports that it has it
     slots: int = 0

@@ -70,7 +70,7 @@ class Detokenizer:
         body, connection = msgspec.json.encode({"model": self._model, "tokens": list(ids)}), None
         try:
             with gevent.Timeout(_SECONDS, TimeoutError):
-                connection = self.route.take()
+                connection = self.route.take(_SECONDS)
                 response = connection.send(b"%scontent-length: %d\r\n\r\n%s" % (self._head, len(body), body), None)
                 parts = []
                 while not response.complete and response.received < MAX_EVENT_BYTES:

@@ -81,7 +81,7 @@ class Sender:
             self._head, str(exchange.id).encode(), len(body), body,
         )  # fmt: skip
         try:
-            connection = self.route.take()
+            connection = self.route.take(self._timeout)
             attempt.start = monotonic()
             connection.send(request, self._timeout)
             del request, body
@@ -101,7 +101,7 @@ class Sender:
         response, judge, timeout = connection.response, attempt.judge, self._timeout
         now = attempt.start
         deadline, last = now + timeout, now + timeout * TOTAL_TIMEOUTS
-        events = size = 0
+        events, size, turn_ends = 0, 0, BLOCK
         while not response.complete:
             data = connection.read(max(deadline - now, 0.001))
             now = monotonic()
@@ -118,6 +118,9 @@ class Sender:
                 attempt.first = now
             if response.complete or judge.stopped:
                 break
+            if response.received > turn_ends:  # a read that finds bytes waiting lets no other greenlet run
+                turn_ends = response.received + BLOCK
+                gevent.sleep(0.001)
             if judge.events > events:  # comments and blank lines are no progress
                 events, deadline = judge.events, min(now + timeout, last)
             if judge.finished:

@@ -1,6 +1,7 @@
 """One run in progress: its fleet, folder and metrics. Commands drive it one stage at a time."""
 
 import contextlib
+import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from toolsoak.target.client import Client
 from toolsoak.text import duration
 from toolsoak.workload.deck import deck
 from toolsoak_validators import Outcome
+from toolsoak_validators.markers import MAX_STAGES
 
 from .fleet import Fleet
 from .ledger import Ledger
@@ -36,6 +38,29 @@ NO_WORKER_SECONDS = 60
 _WAIT_FOR_WORKERS_SECONDS = 600
 _GRACE_SECONDS = 2.0
 _SAMPLE_SECONDS = 2.0
+_BUSY_SHARE, _BUSY_SECONDS = 0.9, 5.0
+
+
+class _Outage:
+    """The errors since the server last answered. One that began before an answered request tells nothing."""
+
+    def __init__(self) -> None:
+        self._answered = 0.0  # when the latest such request began
+        self._starts: list[float] = []  # of the first few errors
+
+    def add(self, results: list[Result]) -> None:
+        for result in results:
+            if result.outcome is not Outcome.ERROR:
+                self._answered, self._starts = max(self._answered, result.start), []
+            elif result.start > self._answered and len(self._starts) < 3:
+                self._starts.append(result.start)
+
+    def seconds(self, now: float) -> float:
+        return now - min(self._starts) if len(self._starts) == 3 else 0.0
+
+
+def _reason(error: OSError) -> str:
+    return os.strerror(error.errno) if error.errno else str(error)
 
 
 class Session:
@@ -51,7 +76,9 @@ class Session:
         #: Sees each saved exchange. It returns whether the run folder should keep it.
         self.keep_evidence: Callable[[Evidence], bool] = lambda _: True
         self._issued: dict[int, int] = {}
-        self._failing: tuple[float, int] = (0.0, 0)  # since when every response is an error, and how many
+        self.workers_may_come: Callable[[], bool] = lambda: True
+        self.interrupted = Event()
+        self._outage = _Outage()
         self._closing = Event()
         exporter.attach(self.progress)
         self._flusher = gevent.spawn(self._flush_regularly)
@@ -67,10 +94,7 @@ class Session:
             self._writer.add_evidence(one)
         self.progress.add(results)
         self.exporter.add(results)
-        if any(result.outcome is not Outcome.ERROR for result in results):
-            self._failing = (0.0, 0)
-        else:
-            self._failing = (self._failing[0] or min(r.start for r in results), self._failing[1] + len(results))
+        self._outage.add(results)
         if self.plan.settings.fail_fast and self.progress.verdict == "fail":
             self.halt("fail-fast", "Stopped at the first certain failure (--fail-fast).")
 
@@ -85,10 +109,18 @@ class Session:
             self.incident(kind, text)
             self.fleet.changed.set()
 
+    def interrupt(self) -> None:
+        if not self._closing.is_set():
+            self.halt("interrupted", "The run was interrupted.")
+        self.interrupted.set()
+
     def wait_for_workers(self, count: int, local: list[subprocess.Popen[bytes]]) -> None:
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
+        joined = 0
         while len(self.fleet.live) < count and not self.halted:
-            self._pause()
+            self.pause()
+            if joined != (joined := len(self.fleet.live)) and self.plan.settings.expect_workers:
+                self.progress.messages.append(f"{joined} of {count} workers joined.")
             if time.monotonic() > deadline or any(worker.poll() is not None for worker in local):
                 self.halt("no-workers", f"Only {len(self.fleet.live)} of {count} workers joined.")
 
@@ -99,13 +131,15 @@ class Session:
         self.fleet.brief_again()
         deadline = time.monotonic() + NO_WORKER_SECONDS
         while len(self.fleet.live) < count and not self.halted and time.monotonic() < deadline:
-            self._pause()
+            self.pause()
 
     def run(self, stage: Stage, until: Callable[[], bool] = lambda: False) -> None:
         """Holds the stage's level until its requests or time are used up, then drains it."""
+        if len(self.fleet.ledgers) + 1 >= MAX_STAGES:
+            self.halt("interrupted", f"Stopped after {MAX_STAGES - 1:,} stages, the most that markers tell apart.")
         if self.halted:
             return
-        fleet, started = self.fleet, self.now()
+        fleet, started, cpu_before = self.fleet, self.now(), time.thread_time()
         stage = replace(stage, number=len(fleet.ledgers) + 1)
         ledger = Ledger(stage, deck(self.plan.cases, stage, self.plan.settings.seed))
         self._writer.add_stage(stage)
@@ -115,7 +149,7 @@ class Session:
         fleet.begin(ledger)
         staffed, hang_up_at = started, None
         while not fleet.drained():
-            self._pause()
+            self.pause()
             now = self.now()
             staffed = now if fleet.live else staffed
             self._check_health(stage, now, staffed)
@@ -131,6 +165,9 @@ class Session:
         cpu = max((peer.stage_cpu_seconds for peer in peers), default=0.0) / max(seconds, 1e-3)
         lag = max((peer.stage_lag_seconds / peer.stage_ticks for peer in peers if peer.stage_ticks), default=0.0)
         self._writer.add_event(records.StageEnded(self.now(), stage.number, round(min(cpu, 1.0), 3), round(lag, 4)))
+        if seconds >= _BUSY_SECONDS and time.thread_time() - cpu_before > _BUSY_SHARE * seconds:
+            text = f"The load generator's master, not the server, was saturated in {stage.name}. Give it a faster core."
+            self.incident("master-saturated", text)
         self.progress.end()
 
     def analyse(self, read: Callable[[Path], T]) -> T:
@@ -149,16 +186,17 @@ class Session:
         try:
             self._in_thread(self._writer.close)
         except OSError as error:
-            self.progress.messages.append(f"The last results could not be written: {error.strerror}.")
+            self.progress.messages.append(f"The last results could not be written: {_reason(error)}.")
 
     def dismiss_workers(self) -> None:
+        """Waits until each has heard or is lost, so that one that died in the last seconds is noticed too."""
         self.fleet.leave = True
         self.fleet.nudge()
-        deadline = time.monotonic() + 2
-        while self.fleet.live and time.monotonic() < deadline:
-            self._pause()
+        while self.fleet.live:
+            self.pause()
 
-    def _pause(self) -> None:
+    def pause(self) -> None:
+        """Waits a moment for news of the fleet."""
         self.fleet.changed.wait(0.05)
         self.fleet.changed.clear()
         self.fleet.find_lost()
@@ -167,12 +205,9 @@ class Session:
         self.progress.in_flight = sum(peer.active for peer in live)
 
     def _check_health(self, stage: Stage, now: float, staffed: float) -> None:
-        since, failures = self._failing
-        limit = DOWN_SECONDS_IN_SOAK if stage.role == "soak" else DOWN_SECONDS
-        if failures >= 3 and now - since > limit:
-            self.halt("target-down", f"Stopped after every request had failed for {duration(now - since)}.")
-        patience = NO_WORKER_SECONDS if self.plan.settings.expect_workers else 0
-        if now - staffed > patience:
+        if (down := self._outage.seconds(now)) > (DOWN_SECONDS_IN_SOAK if stage.role == "soak" else DOWN_SECONDS):
+            self.halt("target-down", f"Stopped after every request had failed for {duration(down)}.")
+        if now > staffed and (now - staffed > NO_WORKER_SECONDS or not self.workers_may_come()):
             self.halt("no-workers", "Stopped because no worker was left.")
 
     @staticmethod
@@ -200,7 +235,7 @@ class Session:
                 self._in_thread(self._writer.flush)
             except OSError as error:
                 self._writer.make_room()
-                self.halt("disk-full", f"Stopped because {self.path} cannot be written: {error.strerror}.")
+                self.halt("disk-full", f"Stopped because {self.path} cannot be written: {_reason(error)}.")
 
     def _flush_regularly(self) -> None:
         while not self._closing.wait(FLUSH_SECONDS):

@@ -6,7 +6,7 @@ import gevent
 from locust.env import Environment
 from locust.runners import STATE_RUNNING, MasterRunner, Runner, WorkerRunner
 
-from . import protocol
+from .fleet import Standby
 from .processes import own_access
 from .worker import Worker
 
@@ -34,16 +34,18 @@ class Host:
         """The number of users; 0 while Locust is still starting or stopping some."""
         return self.target_users if self.runner.state == STATE_RUNNING else 0
 
-    def join(self, headers: dict[str, str]) -> None:
-        """Workers report from the start, and get no orders until a test runs."""
+    def join(self) -> None:
+        """Workers report from the start, and get no stage until a test runs."""
         if self.conducts:
-            self.runner.register_message(protocol.REPORT, lambda **_: None)
+            self.stand_by()
         if not isinstance(self.runner, MasterRunner):
-            Worker(self._environment, own_access(headers, ""), own_users=False)
+            Worker(self._environment, own_access({}, ""), own_users=False)
+
+    def stand_by(self) -> None:
+        self.standby = Standby(self.runner)
 
     def set_exit_code(self, code: int) -> None:
         self._environment.process_exit_code = code
 
-    def fail(self, code: int) -> None:
-        self.set_exit_code(code)
+    def end_test(self) -> None:
         gevent.spawn(self.runner.quit if self.options.headless else self.runner.stop)

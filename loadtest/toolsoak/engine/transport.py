@@ -1,6 +1,8 @@
 """HTTP/1.1 on a gevent socket with httptools: read whatever has arrived, at no cost for each chunk.
 
-It never retries, follows no redirect and asks for no compression.
+It never retries, follows no redirect and asks for no compression. Without retries, a request sent on a connection
+that the server is just closing would count as the server's error. So connections are reused only once one has been
+seen to outlast a wait, and only for half of that wait.
 """
 
 import socket
@@ -8,6 +10,7 @@ import ssl
 import time
 from urllib.parse import urlsplit
 
+import gevent
 import httptools
 
 from toolsoak import __version__
@@ -16,7 +19,7 @@ from toolsoak.target.access import Access, basic_credentials, proxy_for
 BLOCK = 1 << 18
 _MAX_HEAD_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
-_IDLE_SECONDS = 1.0  # well under any server's keep-alive time, so that a reused connection is not being closed
+_IDLE_SECONDS = 0.25
 _NO_REUSE_SECONDS = 600
 _RESOLVE_SECONDS = 30
 
@@ -101,6 +104,15 @@ class Connection:
             pass
         return b"".join(parts)
 
+    def is_open(self) -> bool:
+        """Whether the server has neither closed this idle connection nor written to it."""
+        self.socket.settimeout(0)
+        try:
+            self.socket.recv(1)
+        except OSError as error:
+            return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
+        return False
+
     def close(self) -> None:
         self.response.parser = None
         self.socket.close()
@@ -118,6 +130,7 @@ class Route:
         self._proxy_header = f"proxy-authorization: {credentials}\r\n" if credentials else ""
         self._idle: list[Connection] = []
         self._reuse_from = 0.0
+        self._keeps_alive = self._on_trial = False
         self._address: tuple[float, str] | None = None
 
     def head(self, url: str) -> bytes:
@@ -129,58 +142,65 @@ class Route:
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         return f"POST {target} HTTP/1.1\r\n{lines}{self._proxy_header if plain_proxy else ''}".encode()
 
-    def take(self) -> Connection:
+    def take(self, timeout: float) -> Connection:
         while self._idle:
             connection = self._idle.pop()
-            if time.monotonic() - connection.idle_since < _IDLE_SECONDS:
+            if time.monotonic() - connection.idle_since < _IDLE_SECONDS and connection.is_open():
                 return connection
             connection.close()
-        return Connection(self._connect())
+        return Connection(self._connect(min(timeout, _CONNECT_SECONDS)))
 
     def release(self, connection: Connection, failed: bool = False) -> None:
         response, now = connection.response, time.monotonic()
         if failed and connection.idle_since:
-            # The server may close every connection without saying so. Nothing is retried, so stop reusing them.
+            # The server may close some connections without saying so.
             self._reuse_from = now + _NO_REUSE_SECONDS
             self.close_idle()
-        if response.complete and response.keep_alive and now >= self._reuse_from:
+        if not (response.complete and response.keep_alive) or now < self._reuse_from or self._on_trial:
+            connection.close()
+        elif self._keeps_alive:
             connection.idle_since = now
             self._idle.append(connection)
         else:
-            connection.close()
+            self._on_trial = True
+            gevent.spawn_later(2 * _IDLE_SECONDS, self._end_trial, connection)
+
+    def _end_trial(self, connection: Connection) -> None:
+        self._keeps_alive, self._on_trial = connection.is_open(), False
+        connection.close()
 
     def close_idle(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
-    def _connect(self) -> socket.socket:
+    def _connect(self, timeout: float) -> socket.socket:
         host, port = str(self._url.hostname), self._port
         hop, hop_port = (str(self._proxy.hostname), self._proxy.port or 80) if self._proxy else (host, port)
         known = self._address
         if known and time.monotonic() < known[0]:
             sock = socket.socket(socket.AF_INET6 if ":" in known[1] else socket.AF_INET)
         else:
-            sock, known = socket.create_connection((hop, hop_port), _CONNECT_SECONDS), None
+            sock, known = socket.create_connection((hop, hop_port), timeout), None
         try:
             if known:
-                sock.settimeout(_CONNECT_SECONDS)
+                sock.settimeout(timeout)
                 sock.connect((known[1], hop_port))
             else:
                 self._address = (time.monotonic() + _RESOLVE_SECONDS, sock.getpeername()[0])
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._proxy and self._tls:
-                self._tunnel(sock, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+                self._tunnel(sock, f"[{host}]:{port}" if ":" in host else f"{host}:{port}", timeout)
             return self._access.tls.wrap_socket(sock, server_hostname=host) if self._tls else sock
         except BaseException:
             self._address = None
             sock.close()
             raise
 
-    def _tunnel(self, sock: socket.socket, authority: str) -> None:
+    def _tunnel(self, sock: socket.socket, authority: str, timeout: float) -> None:
         tunnel = Connection(sock)
         request = f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{self._proxy_header}\r\n"
-        response = tunnel.send(request.encode(), _CONNECT_SECONDS)
+        response = tunnel.send(request.encode(), timeout)
         while not response.status:
-            tunnel.read(_CONNECT_SECONDS)
+            tunnel.read(timeout)
         if response.status != 200:
             raise ConnectionError(f"the proxy answered HTTP {response.status}")

@@ -4,6 +4,7 @@ import gc
 import os
 import socket
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from locust.rpc.protocol import Message
 
 from toolsoak import __version__
 from toolsoak.errors import UsageError
-from toolsoak.plan import Settings
+from toolsoak.plan import Plan
 from toolsoak.store.records import Evidence, Result
 from toolsoak.system import raise_file_limit
 from toolsoak.target.access import Access
@@ -29,6 +30,7 @@ from .sender import Attempt
 
 _TICK = 0.05
 _FIRST_BACKOFF, _MAX_BACKOFF, _MAX_RETRY_AFTER = 0.05, 2.0, 10
+_EVENTS_TO_NOTICE, _MAX_NOTICE_SECONDS = 3, 0.1
 _FAILURES = (Outcome.CORRUPT, Outcome.MISMATCH, Outcome.ERROR)
 
 
@@ -52,17 +54,18 @@ class ToolsoakUser(User):
 class Worker:
     """`access` gives the secrets for a plan. With `own_users`, the worker starts the users that its slots need."""
 
-    def __init__(self, environment: Environment, access: Callable[[Settings], Access], *, own_users: bool) -> None:
+    def __init__(self, environment: Environment, access: Callable[[Plan], Access], *, own_users: bool) -> None:
         assert environment.runner is not None
         self._environment, self._runner = environment, environment.runner
         self._access, self._own_users = access, own_users
         environment.toolsoak_worker = self  # type: ignore[attr-defined]
         self.problem: str | None = None
         self.gone = Event()  # the master has said to leave, or has been silent too long
+        self._stopping = False
         self._report = Report(number=0, name=f"{socket.gethostname()}-{os.getpid()}", revision="")
         self._kit: Equipment | None = None
         self._player: Player | None = None
-        self._orders = Orders(number=0, clock=0)
+        self._orders = Orders(number=0)
         self._valid_until = 0.0
         self._clock: tuple[float, float] = (float("inf"), 0.0)  # best round trip, and the offset that it gave
         self._lease: deque[protocol.Range] = deque()
@@ -75,6 +78,12 @@ class Worker:
         self._runner.register_message(protocol.NUDGE, lambda **_: self._due.set())
         gevent.spawn(self._talk).link(lambda _: self.gone.set())
         gevent.spawn(self._watch_lag)
+
+    def stop(self) -> None:
+        """Hangs up, and leaves once the master has every result and every unused index."""
+        self._stopping = True
+        self.hang_up()
+        self._due.set()
 
     # Users
 
@@ -92,9 +101,18 @@ class Worker:
                     self._active.discard(me)
             except HangUp:
                 continue
+            except Exception as error:
+                self._crash(error)
+
+    def _crash(self, error: Exception) -> None:
+        """A request whose result can never come would hold its stage open for ever, so the worker drops out."""
+        if not self.problem:
+            traceback.print_exception(error)
+            self.problem = f"toolsoak itself failed with {type(error).__name__}; please report the worker's output"
+            self._due.set()
 
     def _may_start(self) -> bool:
-        return not self._orders.closed and time.monotonic() < self._valid_until
+        return not (self._orders.closed or self._stopping or self.problem) and time.monotonic() < self._valid_until
 
     def _park(self) -> None:
         self._parked.append(woken := Event())
@@ -124,18 +142,24 @@ class Worker:
                 self._unfinished += 1
                 attempt, earlier = player.play(index - 1, first, earlier)
                 backoff = _backoff(attempt, backoff)
-                if backoff:
-                    gevent.sleep(backoff)
+                if wait := backoff or _time_to_notice(attempt):
+                    gevent.sleep(wait)
         finally:
             self._report.dropped += stop - index
         return backoff
 
     def _record(self, result: Result, evidence: Evidence | None) -> None:
-        assert self._kit is not None
         self._unfinished -= 1
         self._report.results.append(result)
         if evidence:
             self._report.evidence.append(evidence)
+        if not self._own_users:
+            self._tell_locust(result)
+        if not self._unfinished and not self._active:
+            self._due.set()
+
+    def _tell_locust(self, result: Result) -> None:
+        assert self._kit is not None
         fault = ResponseFault(f"{result.outcome}: {result.symptoms[0]}") if result.outcome in _FAILURES else None
         self._environment.events.request.fire(
             request_type="POST",
@@ -145,8 +169,6 @@ class Worker:
             exception=fault,
             context={},
         )
-        if not self._unfinished and not self._active:
-            self._due.set()
 
     # The master
 
@@ -164,9 +186,9 @@ class Worker:
                 if self._own_users and self._answer is None and waited >= protocol.GIVE_UP_AFTER:
                     self.problem = f"the master has been silent for {protocol.GIVE_UP_AFTER:.0f} s"
                     return
-            self._obey(*self._answer)
-            if report.problem and self._own_users:
+            if report.leaving or (report.problem and self._own_users):
                 return
+            self._obey(*self._answer)
             self._due.wait(0 if self._orders.leave else protocol.REPORT_SECONDS)
 
     def _next_report(self) -> Report:
@@ -175,7 +197,8 @@ class Worker:
         self._report = Report(number=report.number, name=report.name, revision=report.revision, stage=report.stage)
         report.problem, report.active, report.cpu_seconds = self.problem, len(self._active), time.process_time()
         report.capacity = None if self._own_users else self._runner.user_count
-        if orders.closed or not orders.slots:
+        report.leaving = self._stopping and not self._active and not self._unfinished
+        if orders.closed or not orders.slots or self._stopping:
             report.returned, self._leased = list(self._lease), 0
             self._lease.clear()
         # Enough to fill every slot again and to last about a second, and few enough that little is in doubt if we die.
@@ -189,21 +212,25 @@ class Worker:
             self.gone.set()
         elif (orders := protocol.read_orders(msg.data["body"])).number == self._report.number and not self._answer:
             sent, now = msg.data["sent"], time.monotonic()
-            # The quickest round trip tells the master's clock best. Old ones fade, since clocks drift.
-            self._clock = min((self._clock[0] * 1.01, self._clock[1]), (now - sent, orders.clock - (sent + now) / 2))
+            if orders.clock is not None:
+                # The quickest round trip tells the master's clock best. Old ones fade, since clocks drift.
+                sample = (now - sent, orders.clock - (sent + now) / 2)
+                self._clock = min((self._clock[0] * 1.01, self._clock[1]), sample)
             self._answer = (orders, sent)
         else:
             return
         self._answered.set()
 
     def _obey(self, orders: Orders, asked_at: float) -> None:
-        if orders.briefing:
+        if orders.briefing and self._is_settled():
             self._equip(orders.briefing)
+        elif orders.briefing:
+            orders.closed = orders.hang_up = True  # the briefing comes again
         if orders.stage and self._kit and orders.stage.number != self._report.stage:
             self._kit.close_idle()
             self._lease.clear()
             self._leased = self._reserve = 0
-            self._player = Player(self._kit, orders.stage, self._clock[1], self._record)
+            self._player = Player(self._kit, orders.stage, self._clock[1], self._record, self._crash)
             self._report.stage = orders.stage.number
         self._lease += orders.lease
         self._leased += sum(stop - start for start, stop in orders.lease)
@@ -226,15 +253,21 @@ class Worker:
         for detokenizer in self._kit.detokenizers if self._kit else ():
             detokenizer.give_up()
 
+    def _is_settled(self) -> bool:
+        """Whether nothing is left of the last briefing. It may have been another run's, even another master's."""
+        busy = self._active or (self._unfinished and not self.problem)
+        return not (busy or self._lease or self._report.results or self._report.dropped)
+
     def _equip(self, briefing: protocol.Briefing) -> None:
         raise_file_limit()
         self._due.set()
+        self.problem, self._report.revision, self._report.stage = None, briefing.revision, 0
+        self._clock, self._unfinished = (float("inf"), 0.0), 0
         try:
-            self._kit = Equipment(briefing, self._access(briefing.plan.settings))
+            self._kit = Equipment(briefing, self._access(briefing.plan))
         except UsageError as error:
             self.problem = str(error)
             return
-        self.problem, self._report.revision, self._report.stage = None, briefing.revision, 0
         # Responses make few reference cycles, and a full collection would stall every stream.
         gc.collect()
         gc.freeze()
@@ -248,9 +281,16 @@ class Worker:
             self._report.ticks += 1
 
 
+def _time_to_notice(attempt: Attempt) -> float:
+    """A server learns of a hang-up when it next writes. Until then the request still counts toward its load."""
+    if attempt.ending != "aborted" or not attempt.first:
+        return 0.0
+    return min(_EVENTS_TO_NOTICE * (attempt.end - attempt.start) / attempt.judge.events, _MAX_NOTICE_SECONDS)
+
+
 def _backoff(attempt: Attempt, last: float) -> float:
-    """A user whose request got no output waits ever longer, so that a failing server meets no hot loop."""
-    if attempt.first or attempt.ending == "aborted" or (attempt.status == 200 and attempt.judge.finished):
+    """A user whose requests get no whole answer waits ever longer, so that a failing server meets no hot loop."""
+    if attempt.ending == "aborted" or (attempt.status == 200 and attempt.judge.finished):
         return 0.0
     asked = attempt.headers.get(b"retry-after", b"").strip()
     wait = min(int(asked), _MAX_RETRY_AFTER) if asked.isdigit() and len(asked) < 9 else 0

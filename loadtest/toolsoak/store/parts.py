@@ -4,6 +4,7 @@ A file `000003-000007.parquet` holds parts 3 to 7. Merging writes the wider file
 ones, and readers pass over a file that another covers, so a crash at any point neither loses nor repeats a row.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,9 +78,18 @@ def merge(folder: Path, since: int = 0) -> None:
     if len(files) < 2:
         return
     target = folder / f"{files[0][0]:06d}-{files[-1][1]:06d}.parquet"
-    with replacing(target) as path, pq.ParquetWriter(path, SCHEMA, compression="zstd") as writer:
+    with replacing(target) as path:
+        _join([source for _, _, source in files], path)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())  # or a power cut could take both copies
+    for _, _, source in files:
+        source.unlink()
+
+
+def _join(sources: list[Path], target: Path) -> None:
+    with pq.ParquetWriter(target, SCHEMA, compression="zstd") as writer:
         held: list[pa.RecordBatch] = []
-        for _, _, source in files:
+        for source in sources:
             with pq.ParquetFile(source) as file:
                 for batch in file.iter_batches(_GROUP_ROWS, use_threads=False):
                     held.append(batch)
@@ -88,5 +98,3 @@ def merge(folder: Path, since: int = 0) -> None:
                         held = []
         if held:
             writer.write_table(pa.Table.from_batches(held))
-    for _, _, source in files:
-        source.unlink()

@@ -74,6 +74,8 @@ def open_run(path: Path) -> Run:
         match event:
             case StageStarted():
                 run.stages.append(StageLog(event.stage, event.at))
+            case StageEnded() | Issued() if not 0 < event.number <= len(run.stages):
+                raise UsageError(f"{path / JOURNAL} is damaged: stage {event.number} never starts")
             case StageEnded():
                 run.stages[event.number - 1].ended = event
             case Issued():

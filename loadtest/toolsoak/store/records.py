@@ -69,7 +69,9 @@ class Issued(Event):
     requests: int
 
 
-IncidentKind = Literal["interrupted", "disk-full", "target-down", "fail-fast", "worker-lost", "no-workers", "note"]
+IncidentKind = Literal[
+    "interrupted", "disk-full", "target-down", "fail-fast", "worker-lost", "no-workers", "master-saturated", "note"
+]
 
 
 class Incident(Event):

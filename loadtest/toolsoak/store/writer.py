@@ -1,6 +1,7 @@
 """Writes a run folder as the run goes."""
 
 import contextlib
+import os
 import shutil
 import time
 from collections import Counter
@@ -21,7 +22,7 @@ MAX_EVIDENCE_BYTES = 256 << 20
 MAX_EVIDENCE = 2000
 MAX_EVIDENCE_OF_A_KIND = 50  # for each stage and symptom
 _MERGE_EVERY = 30
-_RESERVE_BYTES = 8 << 20
+_RESERVE_BYTES = 2 << 20
 
 
 def choose_folder(out: Path | None, kind: str, parent: Path = Path("runs")) -> Path:
@@ -30,8 +31,11 @@ def choose_folder(out: Path | None, kind: str, parent: Path = Path("runs")) -> P
         stem = f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}"
         names = (stem if attempt == 1 else f"{stem}-{attempt}" for attempt in range(1, 1000))
         return next(parent / name for name in names if not (parent / name).exists())
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UsageError(f"{out} already exists and is never overwritten; give another --out")
+    try:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UsageError(f"{out} already exists and is never overwritten; give another --out")
+    except OSError as error:
+        raise UsageError(f"cannot write the run folder {out}: {error.strerror}; give another --out") from None
     return out
 
 
@@ -44,11 +48,12 @@ class RunWriter:
             (path / "results").mkdir(parents=True)  # fails if another run took the folder meanwhile
             (path / "evidence").mkdir()
             self.write_plan()
-            # Given back when the disk fills up, so that the summary can still be written.
-            self._reserve = path / ".reserve"
-            self._reserve.write_bytes(bytes(min(_RESERVE_BYTES, shutil.disk_usage(path).free // 4)))
         except OSError as error:
             raise UsageError(f"cannot write the run folder {path}: {error.strerror}; give another --out") from None
+        # Given back when the disk fills up, so that the summary can still be written. Zeros might take no room.
+        self._reserve, self._full = path / ".reserve", False
+        with contextlib.suppress(OSError):
+            self._reserve.write_bytes(os.urandom(min(_RESERVE_BYTES, shutil.disk_usage(path).free // 2)))
         self._stages: dict[int, Stage] = {}
         self._rows: list[tuple[str, list[Result]]] = []
         self._lines: dict[str, list[bytes]] = {}
@@ -69,7 +74,8 @@ class RunWriter:
         self.add_line(JOURNAL, msgspec.json.encode(event))
 
     def add_line(self, name: str, line: bytes) -> None:
-        self._lines.setdefault(name, []).append(line)
+        if name == JOURNAL or not self._full:
+            self._lines.setdefault(name, []).append(line)
 
     def add_results(self, worker: str, results: list[Result]) -> None:
         self._rows.append((worker, results))
@@ -97,17 +103,19 @@ class RunWriter:
         for name in list(self._lines):
             self._write_lines(name)
         if batches and self._part % _MERGE_EVERY == 0:
-            parts.merge(self.path / "results", self._part - _MERGE_EVERY)
+            with contextlib.suppress(OSError):  # unmerged parts read just as well
+                parts.merge(self.path / "results", self._part - _MERGE_EVERY)
 
     def make_room(self) -> None:
-        """The disk is full: gives back the reserve and drops the exchanges that are still unwritten."""
+        """The disk is full: gives back the reserve and saves no more exchanges."""
+        self._full = True
         self._reserve.unlink(missing_ok=True)
         self._lines = {name: lines for name, lines in self._lines.items() if name == JOURNAL}
 
     def close(self) -> None:
         self._reserve.unlink(missing_ok=True)
         self.flush()
-        with contextlib.suppress(OSError):  # unmerged parts read just as well
+        with contextlib.suppress(OSError):
             if not self._part:
                 parts.write(self.path / "results", 0, parts.SCHEMA.empty_table())
             parts.merge(self.path / "results")

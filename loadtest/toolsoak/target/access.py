@@ -1,19 +1,20 @@
 """How to reach the server. Secrets live here and nowhere else, and this is the one place that redacts them."""
 
 import base64
-import json
 import os
 import re
 import ssl
 from collections.abc import Iterable
 from functools import cached_property
-from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit, urlunsplit
+from urllib.parse import SplitResult, unquote, unquote_plus, urlsplit, urlunsplit
 from urllib.request import getproxies, proxy_bypass
 
 from toolsoak.errors import UsageError
 from toolsoak.plan import Settings
 
 REDACTED = "[redacted]"
+#: Where a worker, or the stock locustfile, finds what Locust's port must not carry.
+HEADERS_VARIABLE, QUERY_VARIABLE = "TOOLSOAK_HEADERS", "TOOLSOAK_QUERY"
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[:=](.*)", re.ASCII | re.DOTALL)
 _OWN_HEADERS = ("content-length", "transfer-encoding", "connection", "accept-encoding")
 _SHORTEST_ANYWHERE, _SHORTEST_IN_ERRORS = 8, 3
@@ -35,7 +36,9 @@ class Access:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        plain = {*self.headers.values(), *(value for _, value in parse_qsl(self.query))}
+        plain = {*self.headers.values(), *(unquote_plus(pair.split("=", 1)[-1]) for pair in self.query.split("&"))}
+        proxies = (_parsed(proxy) for scheme, proxy in getproxies().items() if scheme in ("http", "https"))
+        plain |= {credentials for proxy in proxies if proxy and (credentials := basic_credentials(proxy))}
         for value in list(plain):
             scheme, _, token = value.partition(" ")
             if scheme.lower() in ("bearer", "basic", "token") and token:
@@ -44,20 +47,33 @@ class Access:
                 pair = base64.b64decode(token).decode(errors="replace")
                 plain |= {pair, *pair.split(":", 1)}
             plain |= {part.partition("=")[2] for part in value.split(";") if "=" in part.rstrip("=")}
-        plain |= {unquote(urlsplit(proxy).password or "") for proxy in getproxies().values() if "://" in proxy}
-        escaped = {json.dumps(text)[1:-1] for text in plain}
-        forms = plain | escaped | {text.replace("/", "\\/") for text in escaped} | {quote(t, safe="") for t in plain}
-        return sorted(forms, key=len, reverse=True)
+        return sorted(plain, key=len, reverse=True)
+
+    @cached_property
+    def _patterns(self) -> dict[bool, re.Pattern[str]]:
+        """For the text of an error, and for any other."""
+        spelt = [(len(secret), "".join(map(_spellings, secret))) for secret in self._secrets]
+        return {
+            error: re.compile("|".join(pattern for size, pattern in spelt if size >= shortest) or r"\A(?!)")
+            for error, shortest in ((True, _SHORTEST_IN_ERRORS), (False, _SHORTEST_ANYWHERE))
+        }
 
     def scrub(self, text: str, *, error: bool = True) -> str:
         """Removes secrets. A short header value such as `true` is removed only from the text of an error."""
-        for secret in self._secrets:
-            if len(secret) >= (_SHORTEST_IN_ERRORS if error else _SHORTEST_ANYWHERE):
-                text = text.replace(secret, REDACTED)
-        return text
+        return self._patterns[error].sub(REDACTED, text) if any(self._secrets) else text
 
     def scrub_bytes(self, data: bytes, *, error: bool) -> bytes:
         return self.scrub(data.decode(errors="surrogateescape"), error=error).encode(errors="surrogateescape")
+
+
+def _spellings(character: str) -> str:
+    """A pattern for the character as it is, or as JSON, a URL or HTML escapes it, even twice."""
+    if character.isascii() and character.isalnum():
+        return character
+    code, percent = ord(character), "".join(f"%(?:25)?{byte:02x}" for byte in character.encode())
+    plain = "[ +]|%2b" if character in " +" else re.escape(character)
+    named = "|&(?:amp|lt|gt|quot|apos);" if character in "&<>\"'" else ""
+    return rf"(?i:{percent}|&#0*{code};|&#x0*{code:x};{named}|\\{{1,4}}u{code:04x}|\\{{0,7}}(?:{plain}))"
 
 
 def basic_credentials(url: SplitResult) -> str | None:
@@ -73,8 +89,8 @@ def proxy_for(url: str) -> str | None:
     if not proxy or proxy_bypass(parts.netloc):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
-    if not proxy.startswith("http://"):
-        raise UsageError(f"{parts.scheme.upper()}_PROXY must be an http:// proxy")
+    if not proxy.startswith("http://") or not _parsed(proxy):
+        raise UsageError(f"{parts.scheme.upper()}_PROXY must be an http:// proxy, like http://proxy:3128")
     return proxy
 
 
@@ -88,6 +104,22 @@ def parse_headers(given: Iterable[str]) -> dict[str, str]:
             raise UsageError(f"--header cannot set {match[1]}, which belongs to the connection")
         headers[match[1].lower()] = match[2].strip()
     return headers
+
+
+def secrets_of_environment() -> Access:
+    """One NAME=VALUE header a line, and the query of the server's URL."""
+    lines = [line for line in os.environ.get(HEADERS_VARIABLE, "").splitlines() if line.strip()]
+    try:
+        headers = parse_headers(lines)
+    except UsageError as error:
+        raise UsageError(str(error).replace("--header", f"{HEADERS_VARIABLE}: header")) from None
+    return Access(headers, parse_query(os.environ.get(QUERY_VARIABLE, "")))
+
+
+def parse_query(given: str) -> str:
+    if not _sendable(query := given.strip().removeprefix("?")) or " " in query or "#" in query:
+        raise UsageError("the query must be percent-encoded, as in a URL")
+    return query
 
 
 def _sendable(value: str) -> bool:
@@ -121,14 +153,17 @@ def resolve(settings: Settings, headers: Iterable[str]) -> Access:
     return Access(given | key_header(settings.api_key_env), urls[0].query, settings.ca_pem)
 
 
-def _split(url: str) -> SplitResult:
-    url = url.strip()
+def _parsed(url: str) -> SplitResult | None:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
     except ValueError:
-        valid = False
-    if not valid or not _sendable(url) or " " in url or "@" in parts.path + parts.fragment:
+        return None
+    return parts if valid and _sendable(url) and " " not in url and "@" not in parts.path + parts.fragment else None
+
+
+def _split(url: str) -> SplitResult:
+    if not (parts := _parsed(url.strip())):
         raise UsageError(
             "--base-url must look like http://localhost:8000, with special characters of a password percent-encoded"
         )

@@ -1,5 +1,7 @@
 """Every call to the server but the load itself."""
 
+import logging
+import re
 import ssl
 import time
 from typing import Any, NamedTuple
@@ -16,6 +18,9 @@ from toolsoak_validators.limits import MAX_EVENT_BYTES
 from .access import Access, proxy_for
 
 _PROBE_SECONDS = 15
+_MODEL_NAME = re.compile(r'("id"\s*:\s*"[^"\\\s]*")')
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL with its query, and stock Locust prints that
 
 
 class Answer(NamedTuple):
@@ -60,10 +65,15 @@ class Client:
                     data += part
                     if len(data) > MAX_EVENT_BYTES or time.monotonic() > deadline:
                         break
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise self._unreachable(error) from None
         text = response.headers.get("location", "") if response.is_redirect else data.decode(errors="replace")
-        return Answer(response.status_code, self._access.scrub(text, error=response.status_code != 200))
+        if response.status_code != 200 or not text.lstrip().startswith(("{", "#")):  # neither JSON nor metrics
+            return Answer(response.status_code, self._access.scrub(text))
+        # A gateway may route by a header that holds the model's name, which requests must still be able to give.
+        pieces = _MODEL_NAME.split(text) if url.endswith("/models") else [text]
+        pieces[::2] = [self._access.scrub(piece, error='"error"' in text) for piece in pieces[::2]]
+        return Answer(200, "".join(pieces))
 
     def try_call(self, url: str, body: object = None) -> Answer:
         """For what a server need not offer."""
@@ -104,7 +114,7 @@ class Client:
         judge.close()
         return Chat(judge, ending, time.monotonic() - first, self._access.scrub(refusal.decode(errors="replace")))
 
-    def _unreachable(self, error: httpx.HTTPError) -> UsageError:
+    def _unreachable(self, error: Exception) -> UsageError:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, ssl.SSLError):
             cause = cause.__cause__ or cause.__context__
