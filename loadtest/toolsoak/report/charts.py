@@ -8,7 +8,9 @@ from typing import NamedTuple
 from toolsoak.text import percent
 from toolsoak.verdict.summary import Rate
 
-LEFT, TOP, BOTTOM, RIGHT = 54, 22, 40, 14
+TOP, BOTTOM = 24, 4
+_PIXELS_PER_TICK = 60
+_SMALLEST_AXIS = 1e-9
 
 
 class Point(NamedTuple):
@@ -17,6 +19,7 @@ class Point(NamedTuple):
     low: float | None = None
     high: float | None = None
     tip: str = ""
+    label: str = ""  # written above it
 
 
 class Series(NamedTuple):
@@ -24,21 +27,28 @@ class Series(NamedTuple):
     colour: str  # a CSS class
     points: list[Point]
     dots: bool = True
+    line: bool = True  # without one, the dots are hollow
+
+
+class Band(NamedTuple):
+    start: float
+    end: float
+    text: str
+    alarm: bool = False
 
 
 @dataclass
 class Chart:
-    """Everything is in pixels."""
+    """An x is a percentage of the width and a y is in pixels, so that text keeps its size on any screen."""
 
     title: str
     x_label: str
-    width: int
     height: int
     series: list[Series] = field(default_factory=list)
     x_ticks: list[tuple[float, str]] = field(default_factory=list)
     y_ticks: list[tuple[float, str]] = field(default_factory=list)
     rules: list[tuple[float, str]] = field(default_factory=list)  # horizontal
-    bands: list[tuple[float, float, str]] = field(default_factory=list)  # vertical
+    bands: list[Band] = field(default_factory=list)  # vertical
 
 
 def rate_point(x: float, rate: Rate, label: str) -> Point:
@@ -49,10 +59,13 @@ def rate_point(x: float, rate: Rate, label: str) -> Point:
 def _step(span: float, count: int) -> float:
     rough = span / count
     power = 10.0 ** math.floor(math.log10(rough))
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.999)
+    return next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough * 0.999)
 
 
 def number(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
+        if value >= size:
+            return f"{value / (1e3 if suffix == 'k' else size):.4g}{suffix}"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -63,24 +76,26 @@ def _draw(
     label: Callable[[float], str],
     rules: Sequence[tuple[float, str]] = (),
 ) -> Callable[[float], float]:
-    heights = [
-        value for one in series for point in one.points if point.y is not None for value in (point.y, point.high or 0)
-    ]
-    step = _step(max(heights, default=0) or (0.01 if label is percent else 1), 4)
-    steps = max(1, math.ceil(max(heights, default=0) / step - 1e-9))
+    known = [one._replace(points=[point for point in one.points if point.y is not None]) for one in series]
+    heights = [value or 0 for one in known for point in one.points for value in (point.y, point.high)]
+    top = max([*heights, *(value for value, _ in rules)], default=0)
+    step = _step(top if top > _SMALLEST_AXIS else 0.01 if label is percent else 1, 4)
+    steps = max(1, math.ceil(top / step - 1e-9))
 
     def x(value: float) -> float:
-        return round(LEFT + (value - extent[0]) / (extent[1] - extent[0]) * (chart.width - LEFT - RIGHT), 1)
+        return round(100 * min(max((value - extent[0]) / (extent[1] - extent[0]), 0), 1), 2)
 
     def y(value: float) -> float:
         return round(chart.height - BOTTOM - value / (step * steps) * (chart.height - TOP - BOTTOM), 1)
 
-    for one in series:
-        known = (point for point in one.points if point.y is not None)
-        points = [Point(x(p.x), *(None if v is None else y(v) for v in (p.y, p.low, p.high)), p.tip) for p in known]  # type: ignore[arg-type, call-arg]
-        if points:
-            chart.series.append(one._replace(points=points))
-    chart.y_ticks = [(y(step * at), label(step * at)) for at in range(steps + 1)]
+    def place(point: Point) -> Point:
+        middle, low, high = (None if value is None else y(value) for value in (point.y, point.low, point.high))
+        return point._replace(x=x(point.x), y=middle, low=low, high=high)
+
+    chart.series = [one._replace(points=list(map(place, one.points))) for one in known if one.points]
+    # An axis is not rounded as a rate is: its 12.5% must not read 12%.
+    tick = (lambda value: f"{value * 100:.3g}%") if label is percent else label
+    chart.y_ticks = [(y(step * at), tick(step * at)) for at in range(steps + 1)]
     chart.rules = [(y(value), text) for value, text in rules]
     return x
 
@@ -90,32 +105,26 @@ def by_level(
     levels: list[int],
     series: list[Series],
     label: Callable[[float], str] = number,
-    size: tuple[int, int] = (480, 240),
+    size: tuple[int, int] = (480, 170),
     rules: Sequence[tuple[float, str]] = (),
     onset: int | None = None,
 ) -> Chart:
-    """A point's x is the position of its level in `levels`."""
-    chart = Chart(title, "concurrency", *size)
+    """A point's x is the position of its level in `levels`. `size` is the chart's on a wide screen."""
+    chart = Chart(title, "concurrency", size[1])
     x = _draw(chart, series, (-0.5, max(len(levels), 1) - 0.5), label, rules)
-    every = -(-len(levels) // 16)
+    every = -(-len(levels) // (size[0] // _PIXELS_PER_TICK))
     chart.x_ticks = [(x(at), str(level)) for at, level in enumerate(levels) if at % every == 0]
-    if onset in levels:
-        chart.bands = [(x(levels.index(onset or 0) - 0.5), x(len(levels) - 0.5), f"onset at {onset}")]
+    if onset is not None and onset in levels:
+        chart.bands = [Band(x(levels.index(onset) - 0.5), 100, f"onset at {onset}", alarm=True)]
     return chart
 
 
 def over_time(
-    title: str,
-    seconds: float,
-    series: list[Series],
-    stages: list[tuple[float, float, str]],
-    label: Callable[[float], str] = number,
-    size: tuple[int, int] = (980, 200),
+    title: str, seconds: float, series: list[Series], stages: list[Band], label: Callable[[float], str] = number
 ) -> Chart:
     unit, name = (3600, "hours") if seconds > 7200 else (60, "minutes") if seconds > 180 else (1, "seconds")
-    chart, seconds = Chart(title, f"{name} into the run", *size), max(seconds, 1e-3)
+    chart, seconds = Chart(title, f"{name} into the run", 130), max(seconds, 1e-3)
     x, step = _draw(chart, series, (0, seconds), label), _step(seconds / unit, 10)
     chart.x_ticks = [(x(at * step * unit), number(at * step)) for at in range(int(seconds / unit / step) + 1)]
-    # A stage is named where its name fits.
-    chart.bands = [(x(a), x(b), text if x(b) - x(a) > 6 * len(text) else "") for a, b, text in stages]
+    chart.bands = [band._replace(start=x(band.start), end=x(band.end)) for band in stages]
     return chart

@@ -14,9 +14,7 @@ from .pages import render
 
 
 def examples_of(assessment: Assessment) -> list[Example]:
-    rise = assessment.summary.rise
-    slice_ = (rise.variable, rise.value) if rise else (None, None)
-    return [example(exchange) for exchange in choose(assessment.run.evidence(), *slice_)]
+    return [example(exchange) for exchange in choose(assessment.run.evidence(), assessment.summary)]
 
 
 def write(path: Path, data: str | bytes) -> None:

@@ -8,11 +8,11 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from toolsoak.metrics.progress import Progress, StageTally
-from toolsoak.plan import schedule
-from toolsoak.text import duration
+from toolsoak.plan import Stage, schedule
+from toolsoak.text import duration, percent
 from toolsoak_validators import Outcome
 
-from .console import say, table
+from .console import STYLES, inline, say, table
 from .terminal import speed
 
 _PLAIN_SECONDS = 30
@@ -46,7 +46,7 @@ class LiveView:
     def refresh(self) -> None:
         progress = self._progress
         for message in progress.messages[self._messages :]:
-            say(self._console, message, "yellow")
+            say(self._console, inline(message), "yellow")
         self._messages = len(progress.messages)
         if self._live:
             self._live.update(self._drawn(), refresh=True)
@@ -64,26 +64,44 @@ class LiveView:
         if self._live:
             self._live.stop()
 
+    def _ahead(self) -> list[Stage]:
+        begun = {tally.stage.name for tally in self._progress.stages}
+        return [stage for stage in self._progress.plan.stages if stage.name not in begun]
+
+    def _estimate(self, stage: Stage) -> float:
+        """The plan's estimate, corrected by how the nearest level that has run bore its own out."""
+        planned, done = self._estimates.get(stage.name, stage.duration or 0), self._progress.stages
+        known = [t for t in done if not t.stage.duration and self._estimates.get(t.stage.name) and _share(t) > 0.1]
+        if stage.duration or not known:
+            return planned
+        nearest = min(known, key=lambda tally: abs(tally.stage.concurrency - stage.concurrency))
+        return planned * nearest.seconds / _share(nearest) / self._estimates[nearest.stage.name]
+
     def _left(self) -> str:
-        progress, current = self._progress, self._progress.current
         if not self._estimates:
             return ""
-        begun = {tally.stage.name for tally in progress.stages}
-        seconds = sum(estimate for name, estimate in self._estimates.items() if name not in begun)
-        if current:
-            share, planned = _share(current), self._estimates.get(current.stage.name, 0)
-            seconds += (current.seconds / share if share > 0.1 else planned) * (1 - share)
+        seconds = sum(map(self._estimate, self._ahead()))
+        if current := self._progress.current:
+            share = _share(current)
+            seconds += (current.seconds / share if share > 0.1 else self._estimate(current.stage)) * (1 - share)
         return f", about {duration(max(seconds, 1))} left in all"
 
     def _drawn(self) -> RenderableType:
-        progress = self._progress
-        tallies = progress.stages[-max(3, self._console.height - 8) :]
-        rows = [["stage", "level", "done", *_SHOWN, "time"]]
+        progress, room = self._progress, max(2, self._console.height - 6)
+        ahead = self._ahead()[: max(1, room - len(progress.stages))]
+        tallies = progress.stages[-(room - len(ahead)) :] if room > len(ahead) else []
+        rows = [["stage", "level", "done", *_SHOWN, "rate", "time"]]
         for tally in tallies:
             counts = [f"{tally.outcomes[outcome]:,}" for outcome in _SHOWN]
-            done = "100%" if tally.ended else f"{_share(tally):.0%}"
-            rows.append([tally.stage.name, str(tally.stage.concurrency), done, *counts, duration(tally.seconds)])
-        alarms = [at for at, tally in enumerate(tallies) if tally.outcomes[Outcome.CORRUPT]]
-        status = f"{progress.in_flight} in flight{self._left()}. Ctrl-C keeps the results."
+            done, rate = "100%" if tally.ended else f"{_share(tally):.0%}", percent(tally.corruption_rate)
+            rows.append([tally.stage.name, str(tally.stage.concurrency), done, *counts, rate, duration(tally.seconds)])
+        drawn = table(rows, alarms=[at for at, tally in enumerate(tallies) if tally.outcomes[Outcome.CORRUPT]])
+        for stage in ahead:
+            cells = [inline(stage.name), str(stage.concurrency), *[""] * (len(rows[0]) - 3)]
+            drawn.add_row(*cells, f"~{duration(self._estimate(stage))}", style="dim")
+        state = f"{progress.in_flight} in flight" if progress.stages else "Waiting for the workers"
+        status = Text(f"\n{state}{self._left()}. Ctrl-C keeps the results.", "dim")
+        if progress.verdict == "fail":
+            status = Text.assemble("\n", ("Failing. ", STYLES["fail"]), status[1:])
         bar = ProgressBar(total=1, completed=_share(progress.current) if progress.current else 0, width=60)
-        return Group(table(rows, alarms=alarms), bar, Text(f"\n{status}", "dim"))
+        return Group(Text(), drawn, bar, status)

@@ -10,12 +10,16 @@ from toolsoak.text import duration, percent, visible
 
 from . import charts
 
+# What GitHub turns into a link or a mention even when it is escaped. A zero-width space after it prevents that.
+_LINKED = re.compile(r"@|:(?=//)|www(?=\.)|#(?=\d)", re.IGNORECASE)
+
 
 def markdown(text: object) -> str:
     """Text that stays text on one line of Markdown, in a table too, and that links or mentions nothing."""
     escaped = re.sub(r"[\\`*_\[\]|~$#!]", lambda match: f"\\{match[0]}", " ".join(str(text).split()))
     inert = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return inert.replace("@", "@\u200b").replace("://", ":\u200b//")
+    unlisted = re.sub(r"^(\d*)([-+.)])(?= |-|$)", r"\1\\\2", inert)
+    return _LINKED.sub("\\g<0>\u200b", unlisted)
 
 
 def fenced(text: str) -> str:

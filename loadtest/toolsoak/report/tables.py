@@ -1,14 +1,14 @@
 """The tables of a summary, as text cells. Every format shows the same ones."""
 
 from toolsoak.text import percent
-from toolsoak.verdict.summary import Rate, Spread, StageSummary, Summary
+from toolsoak.verdict.summary import Rate, Slice, Spread, StageSummary, Summary
 from toolsoak_validators import SYMPTOMS
 
 Rows = list[list[str]]
 
 
 def bounds(rate: Rate) -> str:
-    return f"{percent(rate.low)} – {percent(rate.high)}" if rate.trials else "–"
+    return f"{percent(rate.low).removesuffix('%')}–{percent(rate.high)}" if rate.trials else "–"
 
 
 def level(stage: StageSummary) -> str:
@@ -51,23 +51,38 @@ def symptoms(summary: Summary, meanings: bool = False) -> Rows:
     return rows
 
 
+def _slices(summary: Summary, variable: str) -> list[Slice]:
+    return [one for one in summary.slices if one.variable == variable]
+
+
 def slices(summary: Summary, variable: str) -> Rows:
     rows = [[variable, "sent", "corrupt", "rate", "mismatch", "error"]]
-    for one in summary.slices:
-        if one.variable == variable:
-            faults = [f"{one.corruption.events:,}", percent(one.corruption.rate), f"{one.mismatch.events:,}"]
-            rows.append([one.value, f"{one.requests:,}", *faults, f"{one.errors:,}"])
+    for one in _slices(summary, variable):
+        faults = [f"{one.corruption.events:,}", percent(one.corruption.rate), f"{one.mismatch.events:,}"]
+        rows.append([one.value, f"{one.requests:,}", *faults, f"{one.errors:,}"])
     return rows
+
+
+def marked_slices(summary: Summary, variable: str) -> list[int]:
+    """The rows in which the verdict found the faults to concentrate."""
+    marked = {one.value for one in summary.concentration if one.variable == variable}
+    return [at for at, one in enumerate(_slices(summary, variable)) if one.value in marked]
 
 
 def faulty_stages(summary: Summary) -> list[int]:
     return [at for at, stage in enumerate(summary.stages) if stage.corruption.events]
 
 
+def raw_checked(summary: Summary) -> str:
+    return f"Raw text checked in {summary.raw_checked:,} of {summary.requests:,} responses."
+
+
+def gaps_label(summary: Summary) -> str:
+    return "Not decided" if summary.kind == "diagnose" else "Not tried"
+
+
 def facts(summary: Summary) -> list[str]:
     """What goes with any verdict."""
-    said = [f"Raw text checked in {summary.raw_checked:,} of {summary.requests:,} responses."]
-    if summary.kind == "run":
-        clean = summary.highest_clean_concurrency
-        said.insert(0, f"Highest level with no corruption: {clean or 'none'}.")
-    return said
+    clean = summary.highest_clean_concurrency
+    highest = f"Highest level with no corruption: {clean}." if clean else "No level was shown free of corruption."
+    return [highest, raw_checked(summary)] if summary.kind == "run" else [raw_checked(summary)]

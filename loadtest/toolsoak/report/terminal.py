@@ -7,7 +7,7 @@ from toolsoak.text import count, duration
 from toolsoak.verdict.summary import Summary
 
 from . import tables
-from .console import STYLES, say, show_example, table
+from .console import STYLES, say, sentence, show_example, table
 from .examples import Example
 
 _RAW = {"tokenizer": "decoded locally", "detokenize": "through /detokenize"}
@@ -20,14 +20,11 @@ def speed(plan: Plan) -> float:
 def show_plan(console: Console, plan: Plan) -> None:
     for server in plan.servers:
         context = f"{server.context_length:,} tokens" if server.context_length else "unknown"
-        say(
-            console,
-            f"{server.api}: {server.model} on {server.version or 'an unknown server'}, context {context}",
-            "bold",
-        )
-        say(console, f"Tool calling is on. Raw text: {_RAW.get(server.raw, f'off ({server.raw_note})')}.")
+        version = server.version or "an unknown server"
+        sentence(console, f"{server.api}: {server.model} on {version}, context {context}", "bold")
+        sentence(console, f"Tool calling is on. Raw text: {_RAW.get(server.raw, f'off ({server.raw_note})')}.")
     for note in plan.notes:
-        say(console, note, "yellow")
+        sentence(console, note, "yellow")
     if plan.kind != "run":
         return
     rows = [["stage", "level", "size", "estimate"]]
@@ -54,16 +51,15 @@ def show_summary(console: Console, summary: Summary, examples: list[Example]) ->
         console.print(table(tables.slices(summary, "replica")), "")
     if summary.symptoms:
         console.print(table(tables.symptoms(summary), 2), "")
-    say(console, f"{summary.verdict.upper()}: {summary.headline}", STYLES[summary.verdict])
+    sentence(console, f"{summary.verdict.upper()}: {summary.headline}", STYLES[summary.verdict])
     for line in (*summary.reasons, *tables.facts(summary)):
-        say(console, f"  - {line}")
+        sentence(console, line, lead="  - ")
     for note in summary.notes:
-        say(console, f"  Note: {note}", "dim")
+        sentence(console, f"Note: {note}", "dim", "  ")
     if summary.not_tried and (summary.verdict != "fail" or summary.kind == "diagnose"):
-        label = "Not decided" if summary.kind == "diagnose" else "Not tried"
-        say(console, f"  {label}: {'; '.join(summary.not_tried)}.", "dim")
+        sentence(console, f"{tables.gaps_label(summary)}: {'; '.join(summary.not_tried)}.", "dim", "  ")
     if summary.next_test:
-        say(console, f"  Next test: {summary.next_test}")
+        sentence(console, f"Next test: {summary.next_test}", lead="  ")
     if examples and summary.verdict != "pass":
         context = examples[0].exchange.context
         say(console, f"\nOne {context['outcome']} response, {examples[0].exchange.id} in {context['stage']}:", "bold")

@@ -9,6 +9,7 @@
       {% set tag = "failure" if failed else "error" %}
       <{{ tag }} type="{{ summary.verdict }}" message="{{ summary.headline }}">{{ summary.reasons | join("\n") }}</{{ tag }}>
       {% endif %}
+      <system-out>{{ ([summary.headline] + summary.reasons + summary.notes) | join("\n") }}</system-out>
     </testcase>
     {% for stage in summary.stages %}
     <testcase classname="toolsoak.stages" name="{{ stage.name }}" time="{{ stage.seconds }}">
