@@ -5,7 +5,8 @@ The package does no I/O and starts no threads. See docs/library.md.
 
 from .dsml import DIALECTS, Completion, DsmlScanner, scan
 from .exchange import Ending, Exchange, ExpectedCall, Response
-from .judge import Judge, Judgement, judge_exchange
+from .judge import Judge, judge_exchange
+from .judgement import Judgement
 from .message import Call, Message
 from .symptoms import BOUNDARIES, SYMPTOMS, Boundary, Finding, Outcome
 

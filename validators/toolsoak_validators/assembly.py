@@ -2,30 +2,20 @@
 
 from array import array
 
-from . import wire
+from . import values, wire
 from .limits import MAX_CALLS, MAX_CHOICES, LimitError
 from .message import Call, Message
 from .symptoms import Boundary, Finding, finding, quote
 
-_LOOSE_PARTS = 64
+_LOOSE_PARTS = 128
+_DONE_LINE = b"[DONE]\n"
+#: Finish reasons of a response that the server gave up on.
+FAILED_FINISH = ("abort", "error", "insufficient_system_resource", "content_filter")
+_KEPT_FINISH = ("length", *FAILED_FINISH)  # a gateway may add a `stop` of its own after these
 
 
-class _Text(list[str]):
-    """Fragments of one text. Packing them now and then keeps a long stream near the size of its text."""
-
-    __slots__ = ("packed",)
-
-    def __init__(self) -> None:
-        self.packed = 0
-
-    def pack(self) -> None:
-        if len(self) - self.packed > _LOOSE_PARTS:
-            self[self.packed :] = ["".join(self[self.packed :])]
-            self.packed += 1
-
-    def joined(self, halves: bool) -> str:
-        text = "".join(self)
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if halves else text
+def _whole_characters(parts: list[str]) -> str:
+    return "".join(parts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class _CallDraft:
@@ -33,14 +23,15 @@ class _CallDraft:
 
     def __init__(self) -> None:
         self.id = self.name = ""
-        self.arguments = _Text()
+        self.arguments: list[str] = []
 
 
 class _Draft:
     __slots__ = ("calls", "content", "finish_reason", "reasoning", "token_ids")
 
     def __init__(self) -> None:
-        self.content, self.reasoning = _Text(), _Text()
+        self.content: list[str] = []
+        self.reasoning: list[str] = []
         self.calls: dict[int | None, _CallDraft] = {}
         self.token_ids = array("q")
         self.finish_reason: str | None = None
@@ -51,7 +42,7 @@ class Assembler:
 
     def __init__(self) -> None:
         self.first = _Draft()
-        self.usage = wire.Usage()
+        self.usage: wire.Usage | None = None
         self.error: object = None
         self.events = 0
         self.choices_seen = False
@@ -59,7 +50,10 @@ class Assembler:
         self.findings: dict[str, Finding] = {}
         self._drafts = {0: self.first}
         self._halves = False
-        self._packed_at = 0
+        self._pack_at = _LOOSE_PARTS
+        self._packed: dict[int, int] = {}
+        #: An event that stops in the middle. It is damage if the stream goes on, and else only where it was cut.
+        self.torn: str | None = None
 
     @property
     def started(self) -> bool:
@@ -69,12 +63,15 @@ class Assembler:
 
     def add(self, payloads: list[bytes]) -> None:
         """Each payload is decoded on its own, so that damage cannot hide across two."""
-        decode, first = wire.decode, self.first
+        first = self.first
         for payload in payloads:
+            if payload == _DONE_LINE:
+                self._end()
+                continue
             try:
                 if not payload.isascii():
                     payload.decode()  # msgspec checks only the fields that it is asked for
-                chunk = decode(payload)
+                chunk = wire.decode(payload)
             except (ValueError, RecursionError) as error:
                 if (rescued := self._undecoded(payload, error)) is None:
                     continue
@@ -85,6 +82,8 @@ class Assembler:
                 self.error = self.error or chunk.error or self._bare_error(chunk, payload)
                 continue
             self.choices_seen = True
+            if self.torn:
+                self.note("malformed-event", self.torn, Boundary.TRANSPORT)
             if chunk.error:
                 self.error = chunk.error
             for choice in chunk.choices:
@@ -92,7 +91,7 @@ class Assembler:
                 if (delta := choice.delta or choice.message) is not None:
                     if draft.finish_reason:
                         self._after_finish(delta)
-                    if text := delta.content:
+                    if text := delta.content or delta.refusal:
                         draft.content.append(text)
                     if text := delta.reasoning or delta.reasoning_content:
                         draft.reasoning.append(text)
@@ -108,30 +107,36 @@ class Assembler:
                         draft.token_ids.fromlist(choice.token_ids)
                     except OverflowError:
                         self.note("malformed-event", "a token id does not fit 64 bits", Boundary.TRANSPORT)
-                if choice.finish_reason:
+                if choice.finish_reason and draft.finish_reason not in _KEPT_FINISH:
                     draft.finish_reason = choice.finish_reason
         self.events += len(payloads)
-        if self.events - self._packed_at > _LOOSE_PARTS:
-            self._packed_at = self.events
-            for text_parts in (first.content, first.reasoning, *(call.arguments for call in first.calls.values())):
-                text_parts.pack()
+        if self.events > self._pack_at:
+            self._pack()
 
     def messages(self) -> list[Message]:
         """One message for each choice, with the arguments not yet parsed."""
-        halves, messages = self._halves, []
+        join, messages = _whole_characters if self._halves else "".join, []
         for draft in self._drafts.values():
-            indexes = sorted(index or 0 for index in draft.calls)
-            if indexes and (indexes[0] != 0 or indexes[-1] != len(indexes) - 1):
-                self.note("broken-call-delta", f"call indexes are {quote(indexes)}, not 0, 1, 2…")
-            drafts = [draft.calls[index] for index in indexes]
-            calls = [Call(call.name, None, call.id, call.arguments.joined(halves)) for call in drafts]
-            reasoning, content = draft.reasoning.joined(halves), draft.content.joined(halves)
-            messages.append(Message(reasoning, content, calls, draft.finish_reason))
+            calls: list[Call] = []
+            for index in sorted(index or 0 for index in draft.calls) if len(draft.calls) > 1 else draft.calls:
+                if index != len(calls):
+                    self.note("broken-call-delta", f"call {len(calls)} has the index {index}")
+                call = draft.calls[index]
+                calls.append(Call(call.name, None, call.id, join(call.arguments)))
+            messages.append(Message(join(draft.reasoning), join(draft.content), calls, draft.finish_reason))
         return messages
 
     def note(self, symptom: str, detail: str, boundary: Boundary = Boundary.SERVER_PARSER) -> None:
         if symptom not in self.findings:
             self.findings[symptom] = finding(symptom, detail, boundary)
+
+    def _pack(self) -> None:
+        """Joining the fragments now and then keeps a long stream near the size of its text."""
+        self._pack_at, first = self.events + _LOOSE_PARTS, self.first
+        for parts in (first.content, first.reasoning, *(call.arguments for call in first.calls.values())):
+            if len(parts) - (packed := self._packed.get(id(parts), 0)) > _LOOSE_PARTS // 2:
+                parts[packed:] = ["".join(parts[packed:])]
+                self._packed[id(parts)] = packed + 1
 
     def _draft(self, index: int) -> _Draft:
         if index not in self._drafts:
@@ -164,20 +169,28 @@ class Assembler:
         if delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls:
             self.note("broken-call-delta", "output goes on after the finish reason")
 
+    def _end(self) -> None:
+        self.events -= 1
+        self.done = True
+        if not self.first.finish_reason and not self.error:
+            self.note("cut-stream", "[DONE] came before any finish reason", Boundary.TRANSPORT)
+
     def _undecoded(self, payload: bytes, error: Exception) -> wire.Chunk | None:
-        if payload.strip() == b"[DONE]":
-            self.events -= 1
-            self.done = True
-            if not self.first.finish_reason and not self.error:
-                self.note("cut-stream", "[DONE] came before any finish reason", Boundary.TRANSPORT)
+        if payload.strip() == _DONE_LINE.strip():
+            self._end()
+            return None
+        if "malformed-event" in self.findings:
             return None
         try:
             chunk = wire.decode_half_characters(payload)
         except RecursionError:
             raise LimitError("an event is nested too deeply") from None
         except ValueError:
-            detail = f"{error}: {quote(payload[:400].decode(errors='replace'), 200)}"
-            self.note("malformed-event", detail, Boundary.TRANSPORT)
+            detail = f"{error}: {quote(payload[:400].decode(errors='replace').strip(), 200)}"
+            if payload.startswith(b"{") and values.is_unfinished(payload.decode(errors="replace").rstrip("\r\n")):
+                self.torn = self.torn or detail
+            else:
+                self.note("malformed-event", detail, Boundary.TRANSPORT)
             return None
         self._halves = True
         return chunk

@@ -1,6 +1,6 @@
 """A strict, incremental reader of raw DSML completions. It reports damage and never repairs it.
 
-    completion = [reasoning "</think>"] content [block] [EOS]
+    completion = [["<think>"] reasoning "</think>"] content [block] [EOS]
     block      = wrapper invoke+ end-wrapper
     invoke     = <invoke name="…"> parameter* </invoke>  |  <invoke name="…"/>
     parameter  = <parameter name="…" string="true|false"> value </parameter>
@@ -11,20 +11,21 @@ characters beyond it or the text has ended, so the way the text is split cannot 
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
 from . import values
 from .limits import MAX_CALLS, LimitError
-from .marks import DSML, EOS, MARK, THINK_END, Asked, nothing_asked, symptom_in_value, unasked
+from .marks import DSML, EOS, MARK, THINK_END, THINK_START, Asked, in_value, marks, nothing_asked
 from .message import Call, Message
 from .symptoms import Boundary, Finding, finding, quote
 
 _LOOKAHEAD = 512  # more than any tag or mark
 _MAX_FINDINGS = 16
 _NAME = r'[^"<>\n｜]{1,256}'
-_SPACE = re.compile(r"[ \t\r\n]*")
+_SPACE = re.compile(r"[ \t\r\n]+")
 
 
 class Dialect(NamedTuple):
@@ -51,17 +52,20 @@ class _Tags:
         self.wrapper, self.end_wrapper = dialect.open(dialect.wrapper) + ">", dialect.close(dialect.wrapper)
         self.invoke, self.end_invoke = dialect.open('invoke name="'), dialect.close("invoke")
         self.parameter, self.end_parameter = dialect.open('parameter name="'), dialect.close("parameter")
-        self.whole_invoke = re.compile(f'{self.invoke}({_NAME})"( ?/)?>')
-        self.whole_parameter = re.compile(f'{self.parameter}({_NAME})" string="(true|false)">')
+        space = r"[ \t\r\n]{0,16}"
+        self.in_block = re.compile(f'{space}({self.invoke}({_NAME})"( ?/)?>|{self.end_wrapper})')
+        self.in_invoke = re.compile(f'{space}({self.parameter}({_NAME})" string="(true|false)">|{self.end_invoke})')
         self.all = (self.wrapper, self.end_wrapper, self.invoke, self.end_invoke, self.parameter, self.end_parameter)
 
 
 _TAGS = {name: _Tags(dialect) for name, dialect in DIALECTS.items()}
+_WRAPPERS = {None: {tags.wrapper: tags for tags in _TAGS.values()}} | {n: {t.wrapper: t} for n, t in _TAGS.items()}
 
 
+@lru_cache(maxsize=64)
 def dialect_of_model(model: str) -> str | None:
     """The dialect that a model's name suggests."""
-    match = re.search(r"deepseek.{0,20}?v(4[._]?1|4|3[._]?2)(?!\d)", model, re.IGNORECASE)
+    match = re.search(r"(?:deepseek.{0,20}?|\bds-?)v(4[._]?1|4|3[._]?2(?!.exp))(?!\d)", model, re.IGNORECASE)
     return match and {"41": "v4.1", "4": "v4", "32": "v3.2"}[re.sub(r"\D", "", match[1])]
 
 
@@ -85,8 +89,8 @@ class DsmlScanner:
     def __init__(
         self, dialect: str | None = None, *, thinking: bool | None = False, asked: Asked = nothing_asked
     ) -> None:
-        self._choices = [_TAGS[dialect]] if dialect else list(_TAGS.values())
-        self._tags = self._choices[0]
+        self._wrappers = _WRAPPERS[dialect]
+        self._tags = _TAGS[dialect or "v4"]
         self._thinking, self._asked = thinking, asked
         self._state: Callable[[], bool] | None = self._prose
         self._pending: list[str] = []
@@ -124,21 +128,19 @@ class DsmlScanner:
         return Completion(message, self.findings, self._tags.name if self._opened else None, complete, self._spans)
 
     def _advance(self) -> None:
-        self._base += self._at
-        self._text = self._text[self._at :] + "".join(self._pending)
-        self._pending, self._waiting, self._at = [], 0, 0
+        read = self._at - 1 if self._at else 0  # a mark may depend on the character before it
+        self._text = self._text[read:] + "".join(self._pending)
+        self._pending, self._waiting, self._at, self._base = [], 0, self._at - read, self._base + read
         if self._ended:
             self._text = self._text.removesuffix(EOS)
         self._safe = len(self._text) - (0 if self._ended else _LOOKAHEAD)
         while self._state is not None and self._at < self._safe and self._state():
-            pass
+            if len(self.findings) >= _MAX_FINDINGS:
+                self._state = None
 
     def _report(self, symptom: str, detail: str, offset: int, length: int) -> None:
-        if len(self.findings) < _MAX_FINDINGS:
-            detail = f"at offset {offset}: {detail}"
-            self.findings.append(
-                finding(symptom, detail, Boundary.GENERATION, where="raw", offset=offset, length=length)
-            )
+        detail = f"at offset {offset}: {detail}"
+        self.findings.append(finding(symptom, detail, Boundary.GENERATION, where="raw", offset=offset, length=length))
 
     def _fail(self, symptom: str, expected: str) -> bool:
         """Stops reading: what follows damaged markup has no certain meaning."""
@@ -179,7 +181,7 @@ class DsmlScanner:
             return False
         self._take(match.start())
         mark, kind = match[0], match.lastgroup
-        opened = next((tags for tags in self._choices if mark == tags.wrapper), None)
+        opened = self._wrappers.get(mark)
         if mark == THINK_END and self._thinking is not False:
             self._thinking = True
             self._end_prose()
@@ -189,7 +191,10 @@ class DsmlScanner:
             self._end_prose()
             self._tags, self._opened, self._state, self._at = opened, True, self._block, match.end()
             return True
-        if self._asked(mark) or (kind in ("foreign", "bare") and self._thinking):
+        if mark == THINK_START and self._base + self._at == 0 and self._thinking is not False:
+            self._thinking, self._at = True, match.end()  # the prompt left it to the model
+            return True
+        if (kind in ("foreign", "bare") and self._thinking) or self._asked(mark):
             pass
         elif kind == "special" or (kind == "think" and self._thinking):
             self._report("special-token-leak", f"expected text, got {quote(mark)}", self._base + self._at, len(mark))
@@ -202,21 +207,24 @@ class DsmlScanner:
 
     def _stray_tag(self, mark: str, kind: str | None) -> bool:
         self._end_prose()
-        if self._cut_inside(*(tags.wrapper for tags in self._choices), EOS):
+        if self._cut_inside(*self._wrappers, EOS):
             return False
         if self._thinking:
             return self._fail("call-in-reasoning", THINK_END)
         if kind == "foreign":
             return self._fail("markup-in-content", self._tags.wrapper)
-        orphan = any(mark.startswith(tags.all[1:]) for tags in self._choices)
+        orphan = any(mark.startswith(tags.all[1:]) for tags in self._wrappers.values())
         return self._fail("missing-open-wrapper" if orphan else "misspelt-markup", self._tags.wrapper)
 
     def _skip_space(self) -> bool:
-        if space := _SPACE.match(self._text, self._at, self._safe):
-            self._at = space.end()
-        return self._at < self._safe
+        """Whether there was any."""
+        space = _SPACE.match(self._text, self._at, self._safe)
+        self._at = space.end() if space else self._at
+        return space is not None
 
     def _unexpected(self, opener: str, closer: str) -> bool:
+        if self._skip_space():
+            return True
         if self._cut_inside(opener, closer):
             return False
         text, at = self._text, self._at
@@ -230,53 +238,54 @@ class DsmlScanner:
         return self._fail(symptom, f"{opener}…> or {closer}")
 
     def _block(self) -> bool:
-        if not self._skip_space():
-            return False
         tags, calls = self._tags, self._message.calls
-        if match := tags.whole_invoke.match(self._text, self._at):
-            if len(calls) >= MAX_CALLS:
-                return self._fail("limit-exceeded", f"at most {MAX_CALLS} calls")
-            self._arguments = {}
-            calls.append(Call(match[1], {} if match[2] else None))
-            self._spans.append({})
-            self._at, self._state = match.end(), self._block if match[2] else self._invoke
-        elif self._text.startswith(tags.end_wrapper, self._at):
-            if not calls:
-                return self._fail("misspelt-markup", f"{tags.invoke}…>")
-            self._at, self._state = self._at + len(tags.end_wrapper), self._after
-        else:
+        if not (match := tags.in_block.match(self._text, self._at)):
             return self._unexpected(tags.invoke, tags.end_wrapper)
+        _, name, self_closing = match.groups()
+        if len(calls) >= MAX_CALLS if name else not calls:
+            self._at = match.start(1)
+            if name:
+                return self._fail("limit-exceeded", f"at most {MAX_CALLS} calls")
+            return self._fail("misspelt-markup", f"{tags.invoke}…>")
+        self._at = match.end()
+        if name:
+            self._arguments = {}
+            calls.append(Call(name, {} if self_closing else None))
+            self._spans.append({})
+        if not self_closing:
+            self._state = self._invoke if name else self._after
         return True
 
     def _invoke(self) -> bool:
-        if not self._skip_space():
-            return False
         tags = self._tags
-        if match := tags.whole_parameter.match(self._text, self._at):
-            if match[1] in self._arguments:
-                detail = f"expected a new parameter, got {quote(match[1])} again"
-                self._report("duplicate-parameter", detail, self._base + self._at, len(match[0]))
-            self._parameter = (match[1], match[2] == "true", self._base + match.end())
-            self._at, self._state = match.end(), self._value
-        elif self._text.startswith(tags.end_invoke, self._at):
-            self._message.calls[-1].arguments = self._arguments
-            self._at, self._state = self._at + len(tags.end_invoke), self._block
-        else:
+        if not (match := tags.in_invoke.match(self._text, self._at)):
             return self._unexpected(tags.parameter, tags.end_invoke)
+        tag, name, string = match.groups()
+        self._at = end = match.end()
+        if not name:
+            self._message.calls[-1].arguments, self._state = self._arguments, self._block
+            return True
+        if name in self._arguments:
+            detail = f"expected a new parameter, got {quote(name)} again"
+            self._report("duplicate-parameter", detail, self._base + end - len(tag), len(tag))
+        self._parameter, self._state = (name, string == "true", self._base + end), self._value
         return True
 
     def _value(self) -> bool:
         closer = self._tags.end_parameter
         end = self._text.find(closer, self._at)
         closed = 0 <= end < self._safe
-        self._take(end if closed else self._safe)
         if not closed and not self._ended:
+            self._take(self._safe)
             return False
-        text, self._parts = "".join(self._parts), []
+        text = self._text[self._at : end if closed else self._safe]
+        if self._parts:
+            text, self._parts = "".join([*self._parts, text]), []
         name, is_string, offset = self._parameter
         if not closed and self._cut and (at := text.rfind("<")) >= 0 and closer.startswith(text[at:]):
             text = text[:at]
-        if not self._value_is_plain(text, offset) or not closed:
+        if (marks(text) and not self._value_is_plain(text, offset)) or not closed:
+            self._at = self._safe
             return False
         self._at, self._state = end + len(closer), self._invoke
         self._spans[-1][name] = (offset, len(text))
@@ -291,13 +300,13 @@ class DsmlScanner:
         return True
 
     def _value_is_plain(self, text: str, offset: int) -> bool:
-        for match in unasked(text, self._asked):
-            if (symptom := symptom_in_value(match)) is None:
-                continue
+        for symptom, match in in_value(text, self._asked):
             mark, at = match[0], offset + match.start()
             if match.lastgroup in ("special", "think", "foreign"):
                 self._report(symptom, f"expected a value, got {quote(mark)}", at, len(mark))
-                continue
+                if len(self.findings) < _MAX_FINDINGS:
+                    continue
+                break
             symptom = "unclosed-markup" if mark.startswith(self._tags.all) else symptom
             self._report(symptom, f"expected {self._tags.end_parameter}, got {quote(mark)}", at, len(mark))
             self._state = None
@@ -305,8 +314,8 @@ class DsmlScanner:
         return True
 
     def _after(self) -> bool:
-        if not self._skip_space():
-            return False
+        if self._skip_space():
+            return True
         mark = MARK.match(self._text, self._at)
         special = mark is not None and mark.lastgroup == "special"
         return self._fail("special-token-leak" if special else "text-in-markup", "the end of the text")

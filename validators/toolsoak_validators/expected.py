@@ -1,7 +1,8 @@
 """The calls of a message against the expected ones. Their order is free."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from . import markers, values
@@ -45,11 +46,25 @@ def satisfies(call: Call, expected: ExpectedCall) -> bool:
 
 def pair(calls: list[Call], expected: list[ExpectedCall]) -> dict[int, int]:
     """The largest pairing of calls with expected calls that they satisfy, by position."""
-    pairs: dict[int, int] = {}
+    pairs = {}
+    for at in range(min(len(calls), len(expected))):
+        if satisfies(calls[at], expected[at]):
+            pairs[at] = at
+    if len(pairs) == len(expected):
+        return pairs
+    lacking = [wanted for wanted in range(len(expected)) if wanted not in pairs]
+    if all(is_exact(one) for one in expected):  # then equal calls are interchangeable, and no search is needed
+        spare: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for at in reversed(range(len(calls))):
+            if at not in pairs:
+                spare[calls[at].identity()].append(at)
+        for wanted in lacking:
+            if equal := spare.get(Call(expected[wanted].name, expected[wanted].arguments).identity()):
+                pairs[equal.pop()] = wanted
+        return pairs
 
     def place(wanted: int, tried: set[int]) -> bool:
-        order = sorted(range(len(calls)), key=pairs.__contains__)
-        for at in order:
+        for at in sorted(range(len(calls)), key=pairs.__contains__):
             if at not in tried and satisfies(calls[at], expected[wanted]):
                 tried.add(at)
                 if at not in pairs or place(pairs[at], tried):
@@ -57,12 +72,13 @@ def pair(calls: list[Call], expected: list[ExpectedCall]) -> dict[int, int]:
                     return True
         return False
 
-    for wanted in range(len(expected)):
-        if wanted < len(calls) and wanted not in pairs and satisfies(calls[wanted], expected[wanted]):
-            pairs[wanted] = wanted
-        else:
-            place(wanted, set())
+    for wanted in lacking:
+        place(wanted, set())
     return pairs
+
+
+def is_exact(expected: ExpectedCall) -> bool:
+    return expected.allowed is None and expected.pinned is None
 
 
 def _echoes_default(call: Call, wanted: dict[str, Any], ask: Ask) -> dict[str, Any]:
@@ -102,14 +118,17 @@ def compare(message: Message, pairs: dict[int, int], ask: Ask) -> Iterator[Findi
     taken = set(pairs.values())
     lacking = [call for at, call in enumerate(expected) if at not in taken]
     spare = {at: call for at, call in enumerate(calls) if at not in pairs}
+    names = {call.name for call in lacking}
+    by_name: defaultdict[str | None, list[int]] = defaultdict(list)  # None: the calls of a tool that is not lacking
+    for at in reversed(spare):
+        by_name[calls[at].name if calls[at].name in names else None].append(at)
     for wanted in lacking:
-        at = next((at for at, call in spare.items() if call.name == wanted.name), None)
-        if at is not None:
-            if (call := spare.pop(at)).arguments is not None:
+        if alike := by_name[wanted.name]:
+            if (call := spare.pop(at := alike.pop())).arguments is not None:
                 yield from _unlike(call, at, wanted, ask)
-        elif other := next(((at, c) for at, c in spare.items() if all(c.name != e.name for e in lacking)), None):
-            del spare[other[0]]
-            yield finding("wrong-tool-name", f"{quote(other[1].name)} was called instead of {wanted.name}")
+        elif others := by_name[None]:
+            other = spare.pop(others.pop())
+            yield finding("wrong-tool-name", f"{quote(other.name)} was called instead of {wanted.name}")
         else:
             yield finding("missing-call", f"no call of {wanted.name}: {len(calls)} made, {len(expected)} due")
     for call in spare.values():

@@ -1,8 +1,11 @@
 """An assistant message, whether it was assembled from deltas or read from raw DSML."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import msgspec
+
+from . import values
 
 
 class Call(msgspec.Struct):
@@ -10,6 +13,10 @@ class Call(msgspec.Struct):
     arguments: dict[str, Any] | None  # None: unfinished, or not a JSON object
     id: str = ""
     text: str = ""  # the arguments as they were sent
+
+    def identity(self) -> Hashable:
+        """Equal for calls that a tool cannot tell apart."""
+        return self.name, values.identity(self.arguments)
 
 
 class Message(msgspec.Struct):

@@ -1,5 +1,6 @@
 """Raw text against the parsed message, which tells the model's faults from the server's."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,22 +10,21 @@ from . import schema, values
 from .differences import between
 from .dsml import Completion, dialect_of_model, scan
 from .inspection import inspect
-from .marks import DSML, THINK_END
+from .marks import DSML, EOS, THINK_END, THINK_START, marks
 from .message import Call, Message
 from .request import Ask
 from .symptoms import Boundary, Finding, Outcome, finding, quote
-from .text_checks import sense
+from .text_checks import foreign_text
+
+_IN_ANY_TEXT = ("repetition-loop", "garbage-tokens", "replacement-character")
 
 
 def read(raw: str, message: Message, ask: Ask, cut: bool) -> Completion | None:
     """The completion that the raw text holds; None if the model does not write DSML."""
     named = dialect_of_model(str(ask.body.get("model")))
-    if not (ask.exchange.dialect or named or DSML in raw):
+    if DSML not in raw and not _should_be_dsml(raw, message, ask, named):
         return None
-    # The server's own view wins over the request, since it may ignore the thinking switch.
-    thinking = True if message.reasoning else ask.thinking
-    if thinking and not message.reasoning and message.content.strip() and THINK_END not in raw:
-        thinking = False
+    thinking = _starts_in_reasoning(raw, message, ask, cut)
     completion = scan(raw, ask.exchange.dialect, thinking=thinking, cut=cut, asked=ask.holds)
     # A name may be an alias, so it counts only where the server, too, did not take the block.
     refused = DSML in message.content or (not message.calls and not cut)
@@ -33,27 +33,66 @@ def read(raw: str, message: Message, ask: Ask, cut: bool) -> Completion | None:
     return completion
 
 
+def _should_be_dsml(raw: str, message: Message, ask: Ask, named: str | None) -> bool:
+    """For a raw text without the DSML token."""
+    if message.calls:
+        if ask.forced and raw.rpartition(THINK_END)[2].lstrip().startswith(("[", "{")):
+            return False  # some servers force a call with a grammar of plain JSON
+        if not ask.exchange.dialect and any(mark.lastgroup == "foreign" for mark in marks(raw)):
+            return False  # another model's markup, and the server read it: the name is an alias
+    return bool(ask.exchange.dialect or named or (raw.endswith(EOS) and not message.calls))
+
+
+def _starts_in_reasoning(raw: str, message: Message, ask: Ask, cut: bool) -> bool | None:
+    """None leaves it to the raw text. A server may ignore the request's switch, and its parser may be set wrong."""
+    asked = ask.thinking
+    if message.reasoning:
+        return None if asked is False and (THINK_END in raw or not cut) else True
+    if asked and message.content.strip() and THINK_END not in raw:
+        return False
+    if asked is None and THINK_END in message.content and ask.holds(THINK_END):
+        return False
+    return asked
+
+
 def attribute(
     raw: str, completion: Completion, message: Message, seen: list[Finding], ask: Ask, cut: bool
 ) -> list[Finding]:
     """Gives each finding `seen` in the message its boundary, and adds what only the raw text shows."""
     if completion.findings:
         # What the server made of damaged text follows from that damage.
-        whole = [one for one in sense(raw, "raw", ask, cut) if one.symptom == "foreign-text"]
-        return [*completion.findings, *(generated(one) for one in [*whole, *seen])]
+        return [*completion.findings, *map(generated, [*foreign_text(raw, "raw", ask), *seen])]
     written = completion.message
-    changes = list(_changes(completion, message, ask, cut))
-    if not changes and not seen and not cut and all(map(_identical, written.calls, message.calls)):
+    if not seen and not cut and _delivered_as_written(written, message):
         return []
+    changes = list(_changes(completion, message, ask, cut))
     own = [_in_raw(generated(one), raw, completion) for one in inspect(written, ask, cut=cut, leaks=False)]
     in_raw = {one.symptom for one in own}
     added = [one for one in seen if one.symptom not in in_raw]
+    if cut:  # the unfinished value is in no field of the raw message
+        own += map(generated, foreign_text(raw, "raw", ask))
+        own += [generated(one) for one in added if one.symptom in _IN_ANY_TEXT and _shows(raw, one)]
+        added = [one for one in added if all(one.symptom != other.symptom for other in own)]
     if not changes and not (cut or ask.forbidden):
         # The server delivered what the model wrote, so even a finding of the message alone starts there.
         return [*own, *map(generated, added)]
     outcome = Outcome.CORRUPT if changes else None
     blamed = [replace(one, boundary=Boundary.SERVER_PARSER, outcome=_worse(one, outcome)) for one in added]
     return [*own, *changes, *blamed]
+
+
+def _delivered_as_written(written: Message, message: Message) -> bool:
+    return (
+        len(written.calls) == len(message.calls)
+        and written.reasoning.strip() == message.reasoning.strip()
+        and written.content.strip() == message.content.strip()
+        and all(map(_identical, written.calls, message.calls))
+    )
+
+
+def _shows(raw: str, one: Finding) -> bool:
+    """Whether the raw text, too, has what was found in an unfinished call."""
+    return one.symptom != "replacement-character" or "\ufffd" in raw.rstrip("\ufffd")
 
 
 def _identical(a: Call, b: Call) -> bool:
@@ -75,8 +114,10 @@ def _in_raw(one: Finding, raw: str, completion: Completion) -> Finding:
     """Moves a finding's spot from the field that it was found in to the raw text."""
     written = completion.message
     if one.where in ("content", "reasoning"):
-        start = raw.find(THINK_END, len(written.reasoning)) + len(THINK_END) if written.reasoning else 0
-        return replace(one, where="raw", offset=one.offset + (start if one.where == "content" else 0))
+        start = len(THINK_START) if raw.startswith(THINK_START) else 0
+        if one.where == "content" and raw.startswith(THINK_END, start + len(written.reasoning)):
+            start += len(written.reasoning) + len(THINK_END)
+        return replace(one, where="raw", offset=one.offset + start)
     if one.where.startswith("arguments:"):
         for key, (offset, length) in completion.spans[int(one.where.partition(":")[2])].items():
             if f".{key}" in one.detail or f"/{key}" in one.detail:
@@ -111,12 +152,12 @@ def _changed_calls(completion: Completion, message: Message, ask: Ask, cut: bool
         return
     if all(map(_identical, written, sent)):
         return
-    if all(any(_identical(a, b) for b in sent) for a in written) and all(
-        any(_identical(a, b) for a in written) for b in sent
-    ):
+    if Counter(call.identity() for call in written) == Counter(call.identity() for call in sent):
         yield _parser("reordered-calls", f"the calls arrive as {quote([call.name for call in sent])}")
         return
     for a, b, spans in zip(written, sent, completion.spans, strict=False):
+        if _identical(a, b):
+            continue
         if not b.name:
             yield _parser("broken-call-delta", f"the raw text calls {quote(a.name)}, but no name was sent")
         elif a.name != b.name:
@@ -156,6 +197,7 @@ def _respelt(a: Any, b: Any) -> bool:
 def _changed_text(written: Message, message: Message, ask: Ask) -> Iterator[Finding]:
     thought, content = written.reasoning.strip(), written.content.strip()
     got_thought, got_content = message.reasoning.strip(), message.content.strip()
+    got_thought = got_thought.removeprefix(THINK_START).lstrip()
     if ask.body.get("include_reasoning") is False:
         got_thought = thought
     if ask.body.get("stop") and content.startswith(got_content):

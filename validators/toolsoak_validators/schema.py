@@ -1,10 +1,10 @@
 """Arguments against a tool's JSON Schema. Nothing is ever fetched."""
 
-import json
 from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
+import msgspec
 
 from .symptoms import Finding, finding, quote
 
@@ -13,16 +13,23 @@ _SYMPTOM = {"required": "missing-argument", "type": "wrong-argument-type"}
 
 
 @lru_cache(maxsize=1024)
-def _compile(schema: str) -> jsonschema_rs.Validator | str:
+def _compiled(text: bytes) -> jsonschema_rs.Validator | str:
     try:
-        return jsonschema_rs.validator_for(json.loads(schema), validate_formats=False, offline=True)
+        return jsonschema_rs.validator_for(msgspec.json.decode(text), validate_formats=False, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return str(error).partition("\n")[0]
 
 
+def _compile(schema: Any) -> jsonschema_rs.Validator | str:
+    try:
+        return _compiled(msgspec.json.encode(schema))
+    except (ValueError, RecursionError) as error:
+        return str(error)
+
+
 def schema_problem(schema: Any) -> str | None:
     """Why arguments cannot be checked against this schema, if they cannot."""
-    compiled = _compile(json.dumps(schema))
+    compiled = _compile(schema)
     return compiled if isinstance(compiled, str) else None
 
 
@@ -39,7 +46,7 @@ def wrapper_key(arguments: dict[str, Any], schema: Any) -> str | None:
 def violation(name: str, arguments: dict[str, Any], schema: Any, where: str) -> Finding | None:
     if key := wrapper_key(arguments, schema):
         return finding("wrapped-arguments", f"{name} got its arguments under {key!r}", where=where)
-    if not isinstance(schema, dict) or isinstance(validator := _compile(json.dumps(schema)), str):
+    if not isinstance(schema, dict) or isinstance(validator := _compile(schema), str):
         return None
     try:
         validator.validate(arguments)

@@ -106,7 +106,7 @@ SYMPTOMS = {
         _CORRUPT, "The response holds another request's marker.", "Retry with the prefix cache and KV offload off."
     ),
     "repetition-loop": Symptom(_CORRUPT, "One token or phrase over and over.", _RAW),
-    "garbage-tokens": Symptom(_CORRUPT, "Stray scripts glued into words, or plain noise.", _RAW),
+    "garbage-tokens": Symptom(_CORRUPT, "Stray scripts glued into words, undecoded tokens or plain noise.", _RAW),
     "replacement-character": Symptom(_CORRUPT, "U+FFFD or half a character that the prompt lacks.", _WHOLE),
     "special-token-leak": Symptom(_CORRUPT, "BOS, EOS or another template's token inside the text.", _RAW),
     "broken-call-delta": Symptom(
@@ -124,7 +124,7 @@ SYMPTOMS = {
     "history-rejected": Symptom(
         _ERROR, "A later turn was refused for its history.", "Run toolsoak diagnose to see what must be sent back."
     ),
-    "error-event": Symptom(_ERROR, "An error object, or finish abort, under HTTP 200.", _LOG),
+    "error-event": Symptom(_ERROR, "An error, or finish abort or content_filter, under HTTP 200.", _LOG),
     "cut-stream": Symptom(_ERROR, "The response ends with no finish reason.", _DIRECT),
     "not-a-completion": Symptom(_ERROR, "HTTP 200 with a body that is no chat completion.", _DIRECT),
     "limit-exceeded": Symptom(_ERROR, "A response past toolsoak's limits on size or depth.", _DIRECT),

@@ -1,8 +1,10 @@
 """JSON values as a tool receives them: strict parsing and exact comparison."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NoReturn
+
+import msgspec
 
 from .limits import MAX_DEPTH, LimitError
 
@@ -23,6 +25,7 @@ def _constant(name: str) -> NoReturn:
 
 
 _decode = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant).decode
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def parse(text: str) -> Any:
@@ -31,9 +34,20 @@ def parse(text: str) -> Any:
         value = _decode(text)
     except RecursionError:
         raise LimitError(f"JSON nested over {MAX_DEPTH} deep") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH:
+    if len(text) > MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
         check_depth(value)
     return value
+
+
+def is_unfinished(text: str) -> bool:
+    """Whether the text is sound JSON as far as it goes, but stops early."""
+    try:
+        _skip(text.rstrip("+-.eE").encode(errors="replace"))
+    except msgspec.DecodeError as error:
+        return "truncated" in str(error)
+    except RecursionError:
+        raise LimitError(f"JSON nested over {MAX_DEPTH} deep") from None
+    return False
 
 
 def check_depth(value: Any) -> None:
@@ -48,11 +62,28 @@ def check_depth(value: Any) -> None:
 
 def same(a: Any, b: Any) -> bool:
     """Equal as JSON: 1 is 1.0, but true is not 1."""
+    return bool(a == b) and _same_booleans(a, b)
+
+
+def _same_booleans(a: Any, b: Any) -> bool:
+    """For values that Python calls equal."""
     if type(a) is dict:
-        return type(b) is dict and a.keys() == b.keys() and all(same(value, b[key]) for key, value in a.items())
+        for key, value in a.items():  # noqa: SIM110 (a loop takes a third of the time)
+            if type(value) is not str and not _same_booleans(value, b[key]):
+                return False
+        return True
     if type(a) is list:
-        return type(b) is list and len(a) == len(b) and all(map(same, a, b))
-    return bool(a == b) and (type(a) is bool) == (type(b) is bool)
+        return all(map(_same_booleans, a, b))
+    return (type(a) is bool) == (type(b) is bool)
+
+
+def identity(value: Any) -> Hashable:
+    """A key that is equal for values that are the `same`."""
+    if type(value) is dict:
+        return frozenset((key, identity(item)) for key, item in value.items())
+    if type(value) is list:
+        return tuple(map(identity, value))
+    return (bool, value) if type(value) is bool else value
 
 
 def kind(value: Any) -> str:
