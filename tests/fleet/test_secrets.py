@@ -45,7 +45,7 @@ def test_an_echoing_server_gets_no_secret_into_the_results(tmp_path, credentials
     sent = f"Bearer {KEY}" if credentials == "key" else f"Basic {base64.b64encode(f'me:{PASSWORD}'.encode()).decode()}"
     received = {(entry.headers["authorization"], entry.headers["x-tenant"], entry.query) for entry in server.entries}
     assert received == {(sent, HEADER, f"sig={quote_plus(QUERY)}")}
-    assert {line["context"]["outcome"] for line in cli.evidence(tmp_path)} >= {"error", "mismatch"}
+    assert {line["response"]["status"] for line in cli.evidence(tmp_path)} == {200, 307, 500}
     assert_no_secret(tmp_path, done.text, cli.toolsoak("report", tmp_path).text)
 
 

@@ -13,6 +13,9 @@ LOADED = 2  # the number of the stage after the baseline
 #: A run whose loaded stage lasts until it is interrupted.
 OPEN_ENDED = ("--concurrency", 1, "--requests", 30, "--soak", "10m", "--soak-concurrency", 6)
 SHORT = ("--concurrency", 4, "--requests", 40)
+SKEW = """import time
+wall, steady = time.time, time.monotonic
+time.time, time.monotonic = lambda: wall() + {}, lambda: steady() + {}"""
 IMPATIENT = patched("import toolsoak.engine.protocol as p; p.GIVE_UP_AFTER = 10")
 
 
@@ -50,7 +53,6 @@ def mixed_fleet(tmp_path_factory):
     workload = tmp_path_factory.mktemp("master-only") / "cases.jsonl"
     tool = {"type": "function", "function": {"name": "ls", "parameters": {"type": "object"}}}
     cli.write_lines(workload, [{"messages": [{"role": "user", "content": 'ls {"path": "a"}'}], "tools": [tool]}])
-    skew = "import time; w, m = time.time, time.monotonic; time.time = lambda: w() + {0}; time.monotonic = lambda: m() + {1}"
     key = {"THE_KEY": "sk-of-this-fleet"}
     with LedgerServer(key=key["THE_KEY"]) as server, Processes() as processes:
         options = (*SHORT, "--api-key-env", "THE_KEY", "--workload", workload)
@@ -65,7 +67,7 @@ def mixed_fleet(tmp_path_factory):
         }
         codes = {worker.wait() for worker in refused.values()}
         good = [
-            processes.worker(port, command=patched(skew.format(s, abs(s) + s)), env=key, cwd=empty)
+            processes.worker(port, command=patched(SKEW.format(s, 2 * abs(s) + s)), env=key, cwd=empty)
             for s in (-86400, 86400)
         ]
         assert [one.wait() for one in (master, *good)] == [0, 0, 0], master.text

@@ -1,6 +1,7 @@
 """Masters and workers as real processes, and their counts held against a server's ledger."""
 
 import contextlib
+import os
 import tempfile
 from collections import Counter
 
@@ -13,12 +14,13 @@ class Running:
     """A process whose output can be read at any time."""
 
     def __init__(self, process, log):
-        self.process, self._log = process, log
+        self.process, self._log, self._text = process, log, ""
 
     @property
     def text(self):
-        with open(self._log.name, errors="replace") as file:
-            return " ".join(file.read().split())
+        if not self._log.closed:
+            self._text = " ".join(os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace").split())
+        return self._text
 
     def wait(self):
         code = self.process.wait(240)
@@ -38,7 +40,7 @@ class Processes(contextlib.ExitStack):
     """Whatever is started through it ends with it."""
 
     def start(self, *command, env=None, **options):
-        log = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         return Running(self.enter_context(cli.started(command, env, stdout=log, **options)), log)
 
     def master(self, url, out, *args, command=cli.COMMAND, **options):

@@ -60,7 +60,7 @@ class LedgerServer:
         self._listener, self._tls = listener or socket.create_server(("127.0.0.1", 0), backlog=4096), tls
         self.address = self._listener.getsockname()
         self.url = f"{'https' if tls else 'http'}://{self.address[0]}:{self.address[1]}"
-        self._engines, self._previous = {}, None
+        self._engines = {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._runner = None
@@ -150,6 +150,7 @@ class LedgerServer:
     def _answer(self, body, entry, fault):
         if fault not in self._engines:
             self._engines[fault] = Engine(MODEL, 32768, [parse(fault)] if fault else [], 0)
+        self._engines[fault].in_flight = self.in_flight
         return self._engines[fault].answer(body, entry.id)[0]
 
     async def _open(self, request, entry):
