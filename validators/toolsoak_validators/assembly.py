@@ -187,8 +187,8 @@ class Assembler:
             raise LimitError("an event is nested too deeply") from None
         except ValueError:
             detail = f"{error}: {quote(payload[:400].decode(errors='replace').strip(), 200)}"
-            if payload.startswith(b"{") and values.is_unfinished(payload.decode(errors="replace").rstrip("\r\n")):
-                self.torn = self.torn or detail
+            if not self.torn and values.is_unfinished(payload.decode(errors="replace").rstrip("\n")):
+                self.torn = detail
             else:
                 self.note("malformed-event", detail, Boundary.TRANSPORT)
             return None

@@ -15,7 +15,7 @@ _NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 #: A name where a call written as prose would have it: before JSON, as a function call, in JSON, or as a tag.
 _WRITTEN = re.compile(
     r"""^[^\w\n]{0,4}(?:(?:Action|Tool|Call\w{0,3}):[ ])?(?:functions\.)?([\w.-]{1,128})
-        (?:[^\w{]{0,8}(?:json\s|Action[ ]Input:[ ])?\{\s{0,40}"|\(\w{1,64}=)
+        (?=[^\w{]{0,8}(?:json\s|Action[ ]Input:[ ])?\{\s{0,40}"|\(\w{1,64}=)
     | "(?:name|tool)":[ ]?"([\w.-]{1,128})",\s{0,40}"(?:arg|par|input)
     | <([\w.-]{1,128})>\s{0,40}[<{]
     | \b([\w.-]{1,128})\{"

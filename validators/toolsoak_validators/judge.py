@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from . import history
 from .assembly import FAILED_FINISH, Assembler
 from .exchange import Ending, Exchange
@@ -16,6 +18,7 @@ from .text_checks import foreign_text
 
 _ABOUT_HISTORY = re.compile(r"reasoning|tool_call|tool.{0,3}message|role.{0,3}tool|arguments|assistant", re.IGNORECASE)
 _ENDING_BOUNDARY = {"cut-stream": Boundary.TRANSPORT, "connection-failed": Boundary.TRANSPORT}
+_ITS_OWN = (Boundary.TRANSPORT, Boundary.RUNTIME, Boundary.HARNESS, Boundary.HISTORY)
 _PIECE = 64 << 10
 
 
@@ -128,10 +131,12 @@ class Judge:
         if sse and sse.stray and assembler.choices_seen and (not early or b'"choices"' in sse.stray):
             assembler.note("malformed-event", f"a line is no SSE field: {_text(sse.stray)}", Boundary.TRANSPORT)
         if assembler.findings and (assembler.choices_seen or sse or not ending):
-            found += assembler.findings.values()
+            found += [one for one in assembler.findings.values() if not (failure and one.symptom == "cut-stream")]
         if assembler.choices_seen:
             for message in messages:
                 judge_message(found, message, result, ask, raw if message is result.message else None, early)
+        if "malformed-event" in assembler.findings:  # what an event took with it is no other layer's fault
+            found[:] = [one if one.boundary in _ITS_OWN else replace(one, boundary=Boundary.UNKNOWN) for one in found]
 
     def _failure(self, result: Judgement, ask: Ask, ending: Ending | None, detail: str) -> Finding | None:
         """Why the response is no whole completion, if it is not."""

@@ -46,8 +46,11 @@ def judge_message(
     if capped:
         cap = f"the cap of {ask.max_tokens} tokens" if ask.max_tokens else "the server's cap on tokens"
         found.append(finding("length-cutoff", f"stopped at {cap}"))
-    if cut and seen and message.calls[-1].arguments is None and _only_unfinished(message.calls[-1].text):
-        seen.pop()
+    if cut and seen:
+        # A cap ends only the last call. A stream that breaks off may have been sending several in turns.
+        first = 0 if early else len(message.calls) - 1
+        broken = [(at, call) for at, call in enumerate(message.calls) if call.arguments is None]
+        seen = [one for one, (at, call) in zip(seen, broken, strict=True) if at < first or not _unfinished(call.text)]
     found += _envelope(message, capped, cut)
     dialect = ask.exchange.dialect or dialect_of_model(str(ask.body.get("model"))) if message.content else None
     seen += inspect(message, ask, cut=cut, leaks=True, dialect=dialect)
@@ -77,7 +80,7 @@ def _parse_arguments(call: Call, number: int) -> Finding | None:
     return finding("invalid-arguments-json", detail, where=f"arguments:{number}", length=len(call.text))
 
 
-def _only_unfinished(text: str) -> bool:
+def _unfinished(text: str) -> bool:
     """Whether a cut explains arguments that do not parse. A parser may have added closers of its own after it."""
     return values.is_unfinished(text) or values.is_unfinished(_HALF_TAG.sub("", text.rstrip(' \n"]}')))
 

@@ -74,9 +74,14 @@ def _extent(text: str, at: int, period: int, stride: int) -> tuple[int, int]:
 def _kind(unit: str, prose: bool) -> str:
     # A stretch may start in the middle of a tag or a word, which is then whole only across two units.
     rest = len(_FILLER.sub("", unit * 3)) - len(_FILLER.sub("", unit * 2))
-    if rest <= 0 or unit.count("|") >= 2 or (len(unit) == 1 and unit.isascii() and unit.isalpha()):
+    if rest <= 0 or _is_table(unit) or (len(unit) == 1 and unit.isascii() and unit.isalpha()):
         return "filler in prose" if prose else "filler"
     return "words" if prose or (not _CODE.search(unit) and any(map(str.isalpha, unit))) else "code"
+
+
+def _is_table(unit: str) -> bool:
+    """Whether a unit is one short cell, or a row of them."""
+    return unit.count("|") >= (1 if len(unit) <= 16 else 2) and "<|" not in unit * 2
 
 
 def _asked(unit: str, repeats: int, ask: Ask, at_cut: bool) -> bool:

@@ -22,11 +22,12 @@ _LETTER = {name: re.compile(f"[{letters}]") for name, letters in _SCRIPTS.items(
 _RUN = re.compile(f"(?=[{_ANY}])(?:{'|'.join(f'(?P<{name}>[{letters}]+)' for name, letters in _SCRIPTS.items())})")
 _NOT_CJK = re.compile(f"[{_ANY.replace(_SCRIPTS['cjk'], '')}]")
 _LATIN = re.compile("[a-z]{2}")
+_ONE_LATIN = re.compile(r"(?<![\\%])[a-z]")  # not that of an escape or a format
 _WORD = re.compile("[A-Za-z]{2,}")
 _WANTS_SCRIPTS = re.compile(r"unicode|multilingual|i18n|alphabets|(?:mixed|many|several|different)\W(?:scripts?|lang)")
 #: A tokenizer's own spelling of spaces, and UTF-8 that was read as Latin-1.
 _UNDECODED = re.compile("[ĠĊ▁](?<=[a-z].)(?=[A-Za-z]{2})|Ã[\xa1-\xbf]|â€|[\xe2-\xef][\xa0-\xbf]?[\x80-\x9f]")
-_WINDOW = 120
+_SALAD, _WINDOW = 3, 120  # so many scripts within so many characters
 
 
 def find_noise(text: str, ask: Ask, thought: bool) -> tuple[int, int] | None:
@@ -34,10 +35,15 @@ def find_noise(text: str, ask: Ask, thought: bool) -> tuple[int, int] | None:
     if (undecoded := _undecoded(text, ask)) is not None:
         return undecoded
     mostly_ascii = len(text.encode("ascii", "ignore")) > 0.7 * len(text)
-    if not (mostly_ascii or _NOT_CJK.search(text)):
+    if not (_RUN if mostly_ascii else _NOT_CJK).search(text):
         return None
-    runs = [run for run in _RUN.finditer(text) if not ask.matches(_LETTER[str(run.lastgroup)])]
-    found = _salad(text, runs) or (_glued(text, runs, 4 if thought else 2) if mostly_ascii else None)
+    stray = {name for name, letter in _LETTER.items() if letter.search(text) and not ask.matches(letter)}
+    if len(stray) < _SALAD and not (stray and mostly_ascii):
+        return None
+    runs = [run for run in _RUN.finditer(text) if run.lastgroup in stray]
+    found = _salad(text, runs) if len(stray) >= _SALAD else None
+    if not found and mostly_ascii:
+        found = _glued(text, runs, 4 if thought else 2)
     return None if found and _WANTS_SCRIPTS.search(ask.instruction.lower()) else found
 
 
@@ -54,8 +60,12 @@ def _in_token(text: str, sign: re.Match[str]) -> bool:
 
 
 def _latin_sides(text: str, run: re.Match[str]) -> int:
+    """How many sides of a run are stuck to a lower-case word: 2 if it is inside one."""
     start, end = run.span()
-    return (start >= 2 and _LATIN.match(text, start - 2) is not None) + (_LATIN.match(text, end) is not None)
+    before, after = start >= 2 and _LATIN.match(text, start - 2) is not None, _LATIN.match(text, end) is not None
+    if (before and _ONE_LATIN.match(text, end)) or (after and start and _ONE_LATIN.match(text, start - 1)):
+        return 2
+    return int(before or after)
 
 
 def _salad(text: str, runs: list[re.Match[str]]) -> tuple[int, int] | None:
@@ -67,8 +77,7 @@ def _salad(text: str, runs: list[re.Match[str]]) -> tuple[int, int] | None:
     for run in runs:
         start, script = run.start(), str(run.lastgroup)
         symbol = script == "greek" and len(run[0]) == 1  # as in a formula
-        stuck = not symbol and (start == end or (script not in ("cjk", "hangul") and _latin_sides(text, run) > 0))
-        stuck = stuck or (not symbol and start >= 2 and _LATIN.match(text, start - 2) is not None)
+        stuck = not symbol and (start == end or _latin_sides(text, run) > 0)
         end = run.end()
         recent.append((start, script, stuck))
         scripts[script] += 1
@@ -79,7 +88,7 @@ def _salad(text: str, runs: list[re.Match[str]]) -> tuple[int, int] | None:
             scripts[old] -= 1
             if not scripts[old]:
                 del scripts[old]
-        if len(scripts) >= 3 and (unbalanced or (joined >= 2 and len(scripts) + joined >= 5)):
+        if len(scripts) >= _SALAD and (unbalanced or (joined >= 2 and len(scripts) + joined >= 5)):
             return recent[0][0], end - recent[0][0]
     return None
 

@@ -16,6 +16,7 @@ from .request import Ask
 from .symptoms import Boundary, Finding, Outcome, finding, quote
 from .text_checks import foreign_text
 
+_MAX_TWINS = 16
 _IN_ANY_TEXT = ("repetition-loop", "garbage-tokens", "replacement-character")
 
 
@@ -66,7 +67,7 @@ def attribute(
     if not seen and not cut and _delivered_as_written(written, message):
         return []
     changes = list(_changes(completion, message, ask, cut))
-    own = [_in_raw(generated(one), raw, completion) for one in inspect(written, ask, cut=cut, leaks=False)]
+    own = [_in_raw(generated(one), raw, completion, seen) for one in inspect(written, ask, cut=cut, leaks=False)]
     in_raw = {one.symptom for one in own}
     added = [one for one in seen if one.symptom not in in_raw]
     if cut:  # the unfinished value is in no field of the raw message
@@ -110,7 +111,7 @@ def generated(one: Finding) -> Finding:
     return replace(one, boundary=Boundary.RUNTIME if one.symptom == "foreign-text" else Boundary.GENERATION)
 
 
-def _in_raw(one: Finding, raw: str, completion: Completion) -> Finding:
+def _in_raw(one: Finding, raw: str, completion: Completion, seen: list[Finding]) -> Finding:
     """Moves a finding's spot from the field that it was found in to the raw text."""
     written = completion.message
     if one.where in ("content", "reasoning"):
@@ -122,6 +123,11 @@ def _in_raw(one: Finding, raw: str, completion: Completion) -> Finding:
         for key, (offset, length) in completion.spans[int(one.where.partition(":")[2])].items():
             if f".{key}" in one.detail or f"/{key}" in one.detail:
                 return replace(one, where="raw", offset=offset, length=length)
+        # A call read from raw text has no JSON to point into, but the delivered one has.
+        twin = next((other for other in seen[:_MAX_TWINS] if other.detail == one.detail), None)
+        return (
+            replace(one, where=twin.where, offset=twin.offset, length=twin.length) if twin else replace(one, where="")
+        )
     return one
 
 

@@ -64,7 +64,7 @@ class Ask:
         messages = _items(self.body.get("messages"))
         given = [_get(one, "tool_calls") if _get(one, "role") == "assistant" else one for one in messages]
         expected = [call.allowed or call.arguments for call in self.exchange.expected_calls or ()]
-        return "\n".join(values.strings([given, self.body.get("tools"), expected]))
+        return "\n".join([*values.strings([given, expected]), json.dumps(self.body.get("tools"), ensure_ascii=False)])
 
     @cached_property
     def instruction(self) -> str:

@@ -14,9 +14,12 @@ _SYMPTOM = {"required": "missing-argument", "type": "wrong-argument-type"}
 
 @lru_cache(maxsize=1024)
 def _compiled(text: bytes) -> jsonschema_rs.Validator | str:
+    schema = msgspec.json.decode(text)
     try:
-        return jsonschema_rs.validator_for(msgspec.json.decode(text), validate_formats=False, offline=True)
+        return jsonschema_rs.validator_for(schema, validate_formats=False, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
+        if isinstance(schema, dict) and schema.pop("$id", None):  # tools often carry one that is no URI
+            return _compiled(msgspec.json.encode(schema))
         return str(error).partition("\n")[0]
 
 

@@ -48,7 +48,7 @@ BOUNDARIES = {
     ),
     Boundary.GENERATION: Layer(
         "The raw text has no invoke, broken DSML or the wrong content.",
-        "Try a short context, a required tool and the official weights.",
+        "Try a short context, a required tool, speculation off and the official weights.",
     ),
     Boundary.SERVER_PARSER: Layer(
         "The raw text is sound, but tool_calls is missing or different.",
@@ -78,6 +78,7 @@ _ALONE = "Send the same request alone several times, to see how often a healthy 
 _LOG = "Read the server's log at that time."
 _RESENT = "Make the agent send the assistant message back as it was returned."
 _RESULTS = "Check how the agent runs calls and pairs results with call ids."
+_ANSWERED = {Boundary.GENERATION: (_RAW, _WHOLE), Boundary.SERVER_PARSER: (_RAW,)}
 _CORRUPT, _MISMATCH, _ERROR = Outcome.CORRUPT, Outcome.MISMATCH, Outcome.ERROR
 
 #: A mismatch becomes corrupt when the server changed what the model wrote, or when the call was forced.
@@ -165,6 +166,15 @@ class Finding(msgspec.Struct, frozen=True):
     where: str = ""  # "raw", "content", "reasoning", "arguments:<call number>" or "" for none
     offset: int = 0
     length: int = 0
+
+    @property
+    def next_test(self) -> str:
+        """The symptom's, unless the boundary has already answered what that would ask."""
+        symptom = SYMPTOMS[self.symptom]
+        settled = symptom.next_test in _ANSWERED.get(self.boundary, ()) or (
+            self.boundary is Boundary.SERVER_PARSER and symptom.outcome is Outcome.MISMATCH
+        )
+        return BOUNDARIES[self.boundary].next_test if settled else symptom.next_test
 
 
 def finding(
