@@ -1,6 +1,9 @@
 """Reads the JSON records of a user's file, one at a time."""
 
+import io
+import itertools
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -10,6 +13,7 @@ import msgspec
 from toolsoak.errors import UsageError
 
 MAX_LINE = 256 << 20
+_WHOLE_LINE = re.compile(r"^\{.*\}$", re.MULTILINE)
 
 
 class Record(NamedTuple):
@@ -21,38 +25,48 @@ class Record(NamedTuple):
 def records(path: Path) -> Iterator[Record]:
     """The records of a JSON Lines file, in flat memory; or of a file that is one JSON array or object."""
     try:
-        # Only LF ends a line: U+2028 and the like are legal inside JSON strings.
-        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="\n") as file:
+        # U+2028 and the like are legal inside JSON strings, and end no line here.
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             yield from _read(file, path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _read(file: TextIO, path: Path) -> Iterator[Record]:
-    number, first = 0, True
+    lines = _lines(file, path)
+    if (first := next(lines, None)) is None:
+        return
+    number, text = first
+    if "\0" in text[:8]:
+        raise UsageError(f"{path} is not UTF-8 (it looks like UTF-16); save it as UTF-8")
+    if text == "{" or text.startswith("["):
+        document = "\n" * (number - 1) + f"{text}\n{file.read(MAX_LINE)}"
+        if len(document) > MAX_LINE:
+            raise UsageError(f"{path}: over the limit of {MAX_LINE >> 20} MiB for one JSON document; use JSON Lines")
+        value, problem = _parse(document, lines=True)
+        if not problem:
+            items = value if isinstance(value, list) else [value]
+            yield from (Record(f"item {number}", item) for number, item in enumerate(items, 1))
+            return
+        if len(_WHOLE_LINE.findall(document)) <= (text == "["):
+            yield Record("the file", None, problem)
+            return
+        lines = _lines(io.StringIO(document), path)  # JSON Lines after all, and the first one is bad
+    else:
+        lines = itertools.chain([first], lines)
+    for number, text in lines:
+        yield Record(f"line {number}", *_parse(text))
+
+
+def _lines(file: TextIO, path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    number = 0
     while line := file.readline(MAX_LINE):
         number += 1
         if len(line) == MAX_LINE:
             raise UsageError(f"{path}, line {number}: over the limit of {MAX_LINE >> 20} MiB for one line")
-        if not (text := line.strip()):
-            continue
-        if first and "\0" in text[:8]:
-            raise UsageError(f"{path} is not UTF-8 (it looks like UTF-16); save it as UTF-8")
-        if first and (text in ("{", "[") or text.startswith(("[{", "[ ", "[]"))):
-            yield from _document("\n" * (number - 1) + line + file.read())
-            return
-        first = False
-        value, problem = _parse(text)
-        yield Record(f"line {number}", value, problem)
-
-
-def _document(text: str) -> Iterator[Record]:
-    value, problem = _parse(text, lines=True)
-    if problem:
-        yield Record("the file", None, problem)
-    else:
-        items = value if isinstance(value, list) else [value]
-        yield from (Record(f"item {number}", item) for number, item in enumerate(items, 1))
+        if text := line.removeprefix("\ufeff").strip():  # files that were joined keep their byte order marks
+            yield number, text
 
 
 def _parse(text: str, lines: bool = False) -> tuple[Any, str | None]:

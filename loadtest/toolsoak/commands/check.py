@@ -1,5 +1,7 @@
 """`toolsoak check`: the judge, offline."""
 
+import gc
+import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -12,11 +14,17 @@ from toolsoak.jsonfile import Record, records
 from toolsoak.text import visible
 from toolsoak_validators import Exchange, Judgement, Outcome, judge_exchange
 
+#: Exchanges shown in full for each kind of fault. Later ones get one line each.
+IN_FULL = 10
+
 
 def _exchange(record: Record) -> Exchange:
     if record.problem:
         raise ValueError(record.problem)
-    exchange = msgspec.convert(record.value, Exchange)
+    try:
+        exchange = msgspec.convert(record.value, Exchange, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"not an exchange: {error}") from None
     if exchange.response is None:
         raise ValueError('there is no "response" to judge')
     return exchange
@@ -24,14 +32,13 @@ def _exchange(record: Record) -> Exchange:
 
 def check(paths: list[Path], as_json: bool) -> int:
     """The exit code: 2 if a line could not be read, else 1 if an exchange is not clean."""
+    gc.set_threshold(20_000)  # a request is thousands of short-lived objects, with no cycle among them
     counts: Counter[str] = Counter()
     judged = _judged(paths, counts)
     if as_json:
         for _, exchange, judgement in judged:
             findings = [{"symptom": f.symptom, "boundary": f.boundary, "detail": f.detail} for f in judgement.findings]
-            identifier = visible(exchange.id) if isinstance(exchange.id, str) else exchange.id
-            line = {"id": identifier, "outcome": judgement.outcome, "findings": findings}
-            sys.stdout.buffer.write(msgspec.json.encode(line) + b"\n")
+            print(json.dumps({"id": exchange.id, "outcome": judgement.outcome, "findings": findings}))
     else:
         _show(judged, counts)
     if not counts:
@@ -50,7 +57,7 @@ def _judged(paths: list[Path], counts: Counter[str]) -> Iterator[tuple[str, Exch
                 continue
             judgement = judge_exchange(exchange)
             counts[judgement.outcome] += 1
-            yield record.place, exchange, judgement
+            yield f"{path}, {record.place}" if len(paths) > 1 else record.place, exchange, judgement
 
 
 def _show(judged: Iterator[tuple[str, Exchange, Judgement]], counts: Counter[str]) -> None:
@@ -58,12 +65,22 @@ def _show(judged: Iterator[tuple[str, Exchange, Judgement]], counts: Counter[str
     from toolsoak.report.examples import example
 
     console = open_console()
+    kinds: Counter[tuple[str, str]] = Counter()
     for place, exchange, judgement in judged:
-        if judgement.outcome is not Outcome.CLEAN:
-            name = place if exchange.id is None else f"{exchange.id} ({place})"
-            say(console, f"{name}: {judgement.outcome}", "bold red" if judgement.outcome is Outcome.CORRUPT else "bold")
-            shown = example(exchange, judgement)
-            show_example(console, shown)
-            say(console, f"  next test: {shown.next_test}\n" if shown.findings else "", "dim")
+        if judgement.outcome is Outcome.CLEAN:
+            continue
+        title = f"{place if exchange.id is None else f'{exchange.id} ({place})'}: {judgement.outcome}"
+        first = judgement.findings[0] if judgement.findings else None
+        if first:
+            kinds[first.symptom, first.boundary] += 1
+        if not first or kinds[first.symptom, first.boundary] > IN_FULL:
+            print(visible(f"{title}  {first.symptom} [{first.boundary}] {first.detail}" if first else title))
+            continue
+        say(console, title, "bold red" if judgement.outcome is Outcome.CORRUPT else "bold")
+        show_example(console, example(exchange, judgement))
+        say(console, f"  next test: {first.next_test}\n", "dim")
+    if kinds.total() > 1:
+        for (symptom, boundary), count in kinds.most_common():
+            say(console, f"{count:>7,}  {symptom} [{boundary}]")
     if counts:
         say(console, f"{counts.total():,} in all: " + ", ".join(f"{n:,} {name}" for name, n in counts.most_common()))
