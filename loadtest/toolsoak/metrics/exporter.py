@@ -98,9 +98,7 @@ class Exporter(Collector):
     def relay(self, server: int, values: dict[str, float]) -> None:
         self._relayed[server] = values
 
-    def linger(
-        self, announce: Callable[[str], None] = lambda _: None, until: Callable[[], bool] = lambda: False
-    ) -> None:
+    def linger(self, announce: Callable[[str], None], until: Callable[[], bool]) -> None:
         """Stays up until everyone who has been scraping has the final counts, or is overdue, or `until` holds."""
         since = time.monotonic()
         if self._scrapers.awaited(since, since):

@@ -1,6 +1,6 @@
 """The terminal. Nothing printed here is read as markup or can hold a control character."""
 
-import errno
+import contextlib
 import io
 import os
 import sys
@@ -22,7 +22,7 @@ _PLAIN_WIDTH = 160
 
 
 class _Output(io.TextIOBase):
-    """Standard output that falls silent when its reader has gone, so that the reports are still written."""
+    """Standard output that falls silent when it cannot be written, so that the reports are still written."""
 
     def __init__(self) -> None:
         self._stream = sys.stdout
@@ -32,8 +32,9 @@ class _Output(io.TextIOBase):
             self._stream.write(text)
             self._stream.flush()
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, a closed terminal
-                raise
+            if not isinstance(error, BrokenPipeError):  # a reader that has gone wants no more
+                with contextlib.suppress(OSError):
+                    os.write(2, f"Cannot write to standard output: {error.strerror}.\n".encode())
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
         return len(text)

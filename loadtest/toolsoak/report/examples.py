@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from toolsoak.verdict.summary import Summary
-from toolsoak_validators import SYMPTOMS, Call, Exchange, ExpectedCall, Finding, Judgement, Outcome, judge_exchange
+from toolsoak_validators import Call, Exchange, ExpectedCall, Finding, Judgement, Outcome, judge_exchange
 
 MAX_EXAMPLES = 12
 _AROUND, _LONGEST_SPOT, _LONGEST_CALL, _MAX_CALLS = 260, 300, 1200, 8
@@ -51,7 +51,7 @@ class Example(NamedTuple):
 
     @property
     def next_test(self) -> str:
-        return SYMPTOMS[self.findings[0].symptom].next_test if self.findings else ""
+        return self.findings[0].next_test if self.findings else ""
 
 
 def _text_at(where: str, exchange: Exchange, judgement: Judgement) -> tuple[str, str]:
