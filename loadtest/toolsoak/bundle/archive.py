@@ -20,7 +20,10 @@ from toolsoak.verdict.assess import Assessment
 from toolsoak_validators import Exchange, judge_exchange
 from toolsoak_validators.history import calls_of, last_turn
 
-from .redaction import Redactor, model_name, redact, without_places
+from .origin import Origins
+from .places import REMOVED, Places, model_name, names_a_secret
+from .redaction import Redactor, keep_whole, redact
+from .script import public_script
 
 MISSING = "missing"
 #: What a maintainer needs, by its --metadata key.
@@ -36,10 +39,11 @@ ENVIRONMENT = {
 }
 _IN_ISSUE = 1500  # characters of each step; GitHub takes 65,536 in all
 _TRACES_IN_ISSUE = 4
+_LAST = {"tools": 1, "messages": 2}  # a shortened request keeps its settings and its last message
 
 
 def _environment(plan: Plan, metadata: dict[str, str], whole: bool) -> Iterator[list[str]]:
-    server = plan.servers[0]
+    server, places = plan.servers[0], Places(plan)
     found = dict(server.details)
     repository = found.pop("model_repository", server.model)
     discovered = {
@@ -54,7 +58,8 @@ def _environment(plan: Plan, metadata: dict[str, str], whole: bool) -> Iterator[
             (value, source) for value, source in ((discovered.get(key), "server"), (given.get(key), "user")) if value
         ]
         for value, source in values or [(f"{MISSING}: give --metadata {key}=…", "")]:
-            yield [label, value if whole else without_places(value), source]
+            value = REMOVED if names_a_secret(key) else places.remove(value, keys_only=whole)
+            yield [label, value, source]
 
 
 def _next_requests(folder: Path, ids: set[str]) -> dict[str, dict[str, Any]]:
@@ -63,6 +68,13 @@ def _next_requests(folder: Path, ids: set[str]) -> dict[str, dict[str, Any]]:
         return {}
     lines = (record.value for record in records(folder / RECORDING) if isinstance(record.value, dict))
     return {before: line["request"] for line in lines if (before := line.get("context", {}).get("previous")) in ids}
+
+
+def _redacted_request(redactor: Redactor, request: dict[str, Any]) -> dict[str, Any] | None:
+    try:
+        return redactor.request(request)
+    except (ValueError, TypeError, AttributeError):  # it is not of the API's shape
+        return None
 
 
 def _json(value: object) -> str:
@@ -81,15 +93,19 @@ def _steps(exchange: Exchange, prompt: str | None, following: dict[str, Any] | N
     }
     made = calls_of((exchange.returned if not following else None) or message.as_returned())
     return [
-        ("Request", _json(exchange.request)),
+        ("Request", _json(dict(sorted(exchange.request.items(), key=lambda pair: _LAST.get(pair[0], 0))))),
         ("Rendered prompt", prompt or f"{MISSING}: the server sent no prompt token ids that could be decoded"),
         ("Raw completion", f"{MISSING}: raw text was not captured" if exchange.raw is None else exchange.raw),
         ("API message", _json(message.as_returned()) if message.finish_reason else exchange.response.body),
         ("The client's view", _json({"finish_reason": message.finish_reason, "calls": view})),
-        ("Expected calls", _json(msgspec.to_builtins(exchange.expected_calls))),
+        *(
+            [("Expected calls", _json(msgspec.to_builtins(due)))]
+            if (due := exchange.expected_calls) is not None
+            else []
+        ),
         *([("The turn before, as returned", _json(exchange.returned))] if exchange.returned else []),
         ("Call ids and results", _json({call_id: results.get(call_id, "no result") for call_id, _, _ in made})),
-        ("Next request", _json(messages[max(at, 0) :]) if later else "none followed from this response"),
+        ("Next request", _json(messages[max(at, 0) :]) if later else "none was recorded"),
     ]
 
 
@@ -106,15 +122,18 @@ def build(assessment: Assessment, out: Path, metadata: dict[str, str], whole: bo
     originals = [example.exchange for example in examples_of(assessment)]
     prompts, following = load_prompts(run.path), _next_requests(run.path, {str(one.id) for one in originals})
     members: dict[str, str] = {}
+    places, origins = Places(run.plan), Origins(run.plan)
     lines, traces = [], []
     for original in originals:
-        redacted: tuple[Exchange, Redactor | None] | None = (original, None) if whole else redact(original)
+        redacted: tuple[Exchange, Redactor | None] | None = (original, None)
+        if not whole:
+            redacted = (keep_whole(original, places), None) if origins.is_public(original) else redact(original)
         if redacted is None:
             continue
         (exchange, redactor), name = redacted, str(original.id)
         prompt, after = prompts.get(name), following.get(name)
         if redactor:
-            prompt, after = prompt and redactor.raw(prompt), after and redactor.request(after)
+            prompt, after = prompt and redactor.prompt(prompt), after and _redacted_request(redactor, after)
         judgement, steps = judge_exchange(exchange), _steps(exchange, prompt, after)
         title = f"{judgement.outcome} in {original.context['stage']} ({name})"
         findings = [f"{one.symptom} at {one.boundary}: {one.detail}" for one in judgement.findings]
@@ -123,9 +142,12 @@ def build(assessment: Assessment, out: Path, metadata: dict[str, str], whole: bo
             [title, *findings, *(f"== {k} ==\n{v}" for k, v in steps)]
         )
         traces.append((title, findings, [(label, _shortened(text)) for label, text in steps]))
+    if script := public_script(run):
+        members["reproduce.py"] = script
     issue = render(
         "issue.md",
-        headline=summary.headline,
+        headline=places.remove(summary.headline, keys_only=whole),
+        script="reproduce.py" in members,
         whole=whole,
         environment=list(_environment(run.plan, metadata, whole)),
         rates=summary.table or tables.outcomes(summary),

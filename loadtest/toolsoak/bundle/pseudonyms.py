@@ -14,8 +14,8 @@ from typing import Any
 
 from toolsoak_validators import markers
 
-_KEPT_WORDS = """0 true false null NaN DSML think invoke parameter name string tool call calls function arguments input
-parameters args reasoning data DONE id index type delta choices content error message"""
+_KEPT_WORDS = """0 true false null NaN Infinity DSML think invoke parameter name string tool call calls function
+arguments input parameters args reasoning data DONE id index type delta choices content error message"""
 _KEPT = frozenset(_KEPT_WORDS.split())
 _SPECIAL = (
     "begin▁of▁sentence|end▁of▁sentence|User|Assistant|System|tool[▁_](?:calls?|outputs?|sep)(?:[▁_](?:begin|end))?"
@@ -26,7 +26,8 @@ _MARKUP = (
     r"|DSML[｜|]{1,3} ?(?:tool|func|inv|par|call)[a-z_]{0,11}(?=[> ]|$)"
 )
 _WORD = (
-    r"(?P<exponent>(?<=[\d.])[eE][+-]?\d+\b)|(?P<word>\d+(?=[eE][+-]?\d{1,3}\b)|[^\W_]+|[^\x00-\x7f\s\ufffd｜▁“”‘’])"
+    r"(?P<exponent>(?<=[\d.])[eE][+-]?\d{1,3}\b)"
+    r"|(?P<word>\d+(?=[eE][+-]?\d{1,3}\b)|[^\W_]+|[^\x00-\x7f\s\ufffd｜▁“”‘’])"
 )
 _TEXT = re.compile(f"{_MARKUP}|{_WORD}")
 _JSON_TEXT = re.compile(rf"\\[\\\"/bfnrt]|\\u00[01][0-9a-fA-F]|{_MARKUP}|{_WORD}")
@@ -67,7 +68,7 @@ class Pseudonyms:
             return [self.value(item) for item in value]
         if isinstance(value, str):
             return self.text(value)
-        return json.loads(self.text(json.dumps(value))) if type(value) in (int, float) and abs(value) < 1e300 else value
+        return json.loads(self.text(json.dumps(value))) if type(value) in (int, float) else value
 
     def _replace(self, match: re.Match[str]) -> str:
         if match["marker"] and not markers.verify(match[0]):

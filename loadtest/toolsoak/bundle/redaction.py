@@ -3,23 +3,18 @@
 import json
 import re
 from collections import defaultdict
-from pathlib import PurePosixPath
 from typing import Any
 
 from msgspec.structs import replace
 
-from toolsoak_validators import Exchange, ExpectedCall, Outcome, Response, judge_exchange, markers
+from toolsoak_validators import Exchange, ExpectedCall, Outcome, Response, judge_exchange
+from toolsoak_validators.history import last_turn
 from toolsoak_validators.limits import LimitError
 
+from .places import Places, model_name
 from .pseudonyms import Pseudonyms
 
 _ATTEMPTS = 20
-_PLACES = re.compile(
-    r"[a-z][a-z0-9+]{1,10}://[^\s\"'\\]+|\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b|\b[a-z][\w.-]{0,200}:\d{2,5}\b"
-    r"|\b(?:[a-z0-9-]{1,63}\.){1,8}(?:com|net|org|io|ai|dev|cloud|corp|local|internal|lan|svc|example)\b"
-    r"|(?<![\w<｜/])(?:~|\.{1,2})?(?:/[\w.@+-]+)+|\b[A-Z]:\\[^\s\"]+|(?<=--host[ =])\S+",
-    re.IGNORECASE,
-)
 _NUMBERS = ("max_tokens", "max_completion_tokens", "temperature", "top_p", "top_k", "n", "stream_interval")
 _SWITCHES = ("stream", "parallel_tool_calls", "include_reasoning", "return_token_ids")
 _API_WORDS = {"system", "developer", "user", "assistant", "tool", "function", "auto", "required", "none", "stop"}
@@ -40,44 +35,68 @@ _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf",
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "uniqueItems")
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
+_ENVELOPE = re.compile(r'"(?:model|system_fingerprint|remote_\w+|host\w*|url|message)":\s*"(?:[^"\\]|\\.)*"')
+_PROMPT_MARKUP = re.compile(r"(</?(?:｜[^<>\n]{1,200}|think)>)")
 
 
-def without_places(text: str) -> str:
-    """Removes URLs, hosts, addresses and absolute paths."""
-    return _PLACES.sub("[removed]", text)
+def _gap(text: str) -> str:
+    return f"[{len(text):,} characters removed]" if text.strip() else text
 
 
-def model_name(name: str) -> str:
-    """A hub name stays; of a path or URL only the last part does."""
-    return name if re.fullmatch(r"\w[\w.-]*(/[\w.:-]+)?", name) else PurePosixPath(name.replace("\\", "/")).name
-
-
-def is_built_in(exchange: Exchange) -> bool:
-    return markers.verify(exchange.marker or "") is not None
-
-
-def symptoms(exchange: Exchange) -> tuple[Outcome, set[str]]:
+def symptoms(exchange: Exchange) -> tuple[Outcome, set[tuple[str, str]]]:
     judgement = judge_exchange(exchange)
-    return judgement.outcome, {one.symptom for one in judgement.findings}
+    return judgement.outcome, {(one.symptom, one.boundary) for one in judgement.findings}
 
 
-def redact(exchange: Exchange) -> tuple[Exchange, "Redactor | None"] | None:
-    """None if no redaction keeps the symptoms. A built-in case loses only its hosts and paths."""
+def public_request(body: dict[str, Any]) -> dict[str, Any]:
+    """A built-in request, without what --extra-body added but for its numbers and switches."""
+    ours = {key: body[key] for key in ("messages", "tools", "tool_choice", "stream_options") if key in body}
+    return _settings(body) | ours
+
+
+def _settings(body: dict[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {"model": model_name(str(body.get("model", "")))}
+    kept |= {key: body[key] for key in (*_NUMBERS, *_SWITCHES) if type(body.get(key)) in (int, float, bool)}
+    if body.get("reasoning_effort") in ("none", "minimal", "low", "medium", "high", "max"):
+        kept["reasoning_effort"] = body["reasoning_effort"]
+    if isinstance(given := body.get("chat_template_kwargs"), dict):
+        names = ("thinking", "enable_thinking")
+        kept["chat_template_kwargs"] = {name: given[name] for name in names if type(given.get(name)) is bool}
+    return kept
+
+
+def keep_whole(exchange: Exchange, places: Places) -> Exchange:
+    """A built-in case loses only the keys, hosts and paths that the user's set-up put around it."""
     assert exchange.response is not None
     model = str(exchange.request.get("model", ""))
-    bare = replace(exchange, context={}, ending_detail="", request=exchange.request | {"model": model_name(model)})
-    if is_built_in(exchange):
-        body = exchange.response.body.replace(json.dumps(model)[1:-1], model_name(model))
-        lines = (without_places(line) if '"choices"' not in line else line for line in body.split("\n"))
-        known = {key: value for key, value in bare.request.items() if key not in ("user", "metadata", "cache_salt")}
-        return replace(bare, request=known, response=replace(exchange.response, body="\n".join(lines))), None
-    wanted = symptoms(exchange)
+
+    def cleaned(text: str) -> str:
+        text = text.replace(json.dumps(model)[1:-1], model_name(model))
+        if judge_exchange(exchange).events and not text.lstrip().startswith(("data:", ":", "event:", "id:", "retry:")):
+            return _ENVELOPE.sub(lambda match: places.remove(match[0]), text)  # one JSON document
+        return "\n".join(
+            _ENVELOPE.sub(lambda match: places.remove(match[0]), line) if '"choices"' in line else places.remove(line)
+            for line in text.split("\n")
+        )
+
+    broken = exchange.response.body_bytes
+    response = replace(
+        exchange.response,
+        body=cleaned(exchange.response.body),
+        body_bytes=broken and cleaned(broken.decode(errors="surrogateescape")).encode(errors="surrogateescape"),
+    )
+    return replace(exchange, context={}, ending_detail="", request=public_request(exchange.request), response=response)
+
+
+def redact(exchange: Exchange) -> tuple[Exchange, "Redactor"] | None:
+    """The redaction that tells least and still has the symptoms; None if none has them."""
+    bare, wanted = replace(exchange, context={}, ending_detail=""), symptoms(exchange)
     for attempt in range(_ATTEMPTS):
         # New numbers may cross a schema's limits, and new words break its patterns.
-        redactor = Redactor(constraints=attempt % 2 == 1)
+        redactor = Redactor(constraints=attempt % 2 == 1, prose=attempt % 4 >= 2)
         try:
             redacted = redactor.exchange(bare)
-        except (ValueError, TypeError, AttributeError, RecursionError, LimitError):
+        except (ValueError, TypeError, AttributeError, KeyError, RecursionError, LimitError):
             continue
         if symptoms(redacted) == wanted:
             return redacted, redactor
@@ -85,9 +104,16 @@ def redact(exchange: Exchange) -> tuple[Exchange, "Redactor | None"] | None:
 
 
 class Redactor(Pseudonyms):
-    def __init__(self, constraints: bool = False) -> None:
+    """Prose keeps its shape only if `prose` is set: the lengths of many words in a row can give a known text away."""
+
+    def __init__(self, constraints: bool = False, prose: bool = False) -> None:
         super().__init__()
-        self._constraints = constraints
+        self._constraints, self._prose = constraints, prose
+
+    def prompt(self, text: str) -> str:
+        """A rendered prompt: its markup, and how much text stood between."""
+        parts = _PROMPT_MARKUP.split(text)
+        return "".join(self.text(part) if at % 2 else _gap(part) for at, part in enumerate(parts))
 
     def exchange(self, exchange: Exchange) -> Exchange:
         assert exchange.response is not None
@@ -115,16 +141,9 @@ class Redactor(Pseudonyms):
 
     def request(self, body: dict[str, Any]) -> dict[str, Any]:
         """Fields that the judge does not read are dropped, whatever they hold."""
-        kept = {key: body[key] for key in (*_NUMBERS, *_SWITCHES) if type(body.get(key)) in (int, float, bool)}
-        kept |= {key: self._api_word(body[key]) for key in ("tool_choice", "stop") if key in body}
-        kept |= {
-            "model": model_name(str(body.get("model", ""))),
-            "messages": list(map(self._message, body["messages"])),
-        }
-        if isinstance(switches := body.get("chat_template_kwargs"), dict):
-            kept["chat_template_kwargs"] = {
-                k: v for k, v in switches.items() if k.endswith("thinking") and type(v) is bool and len(k) < 16
-            }
+        kept = _settings(body) | {key: self._api_word(body[key]) for key in ("tool_choice", "stop") if key in body}
+        last = last_turn(body)[1]
+        kept["messages"] = [self._message(one, self._prose or at == last) for at, one in enumerate(body["messages"])]
         if functions := [tool.get("function") or {} for tool in body.get("tools") or ()]:
             described = [
                 {"name": self.value(f.get("name")), "parameters": self._schema(f.get("parameters") or {})}
@@ -133,13 +152,14 @@ class Redactor(Pseudonyms):
             kept["tools"] = [{"type": "function", "function": function} for function in described]
         return kept
 
-    def _message(self, message: dict[str, Any]) -> dict[str, Any]:
+    def _message(self, message: dict[str, Any], prose: bool = True) -> dict[str, Any]:
         kept = {"role": self._api_word(message.get("role"))}
         for key in (*_TEXT_FIELDS, "tool_call_id"):
             if isinstance(value := message.get(key), list):
                 value = "".join(str(part.get("text", "")) for part in value)
             if key in message:
-                kept[key] = self.value(value)
+                removed = isinstance(value, str) and not prose and key != "tool_call_id"
+                kept[key] = _gap(str(value)) if removed else self.value(value)
         if message.get("tool_calls"):
             kept["tool_calls"] = [self._call(call) for call in message["tool_calls"]]
         return kept

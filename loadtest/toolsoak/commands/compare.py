@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from toolsoak.errors import UsageError
 from toolsoak.report import charts
 from toolsoak.report.console import STYLES, open_console, say, table
 from toolsoak.report.files import write
@@ -22,6 +23,8 @@ def _chart(result: Comparison) -> charts.Chart:
 
 
 def compare_runs(a: Path, b: Path, out: Path | None, max_slowdown: float | None) -> Verdict:
+    if out and out.suffix != ".html":
+        raise UsageError(f"--out must end in .html, and {out} does not")
     console, result = open_console(), compare(assess(a), assess(b), max_slowdown)
     say(console, f"A: {a}\nB: {b}\n")
     console.print(table(result.rates), "")
@@ -32,6 +35,8 @@ def compare_runs(a: Path, b: Path, out: Path | None, max_slowdown: float | None)
         say(console, f"  - {line}")
     for line in result.warnings:
         say(console, f"  Warning: {line}", "yellow")
+    if result.next_test:
+        say(console, f"  Next test: {result.next_test}")
     out = out or b / "compare.html"
     write(out, render("compare.html", result=result, chart=_chart(result), names=[str(a), str(b)]))
     say(console, f"\nReport: {out}")

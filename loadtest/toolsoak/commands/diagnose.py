@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from toolsoak.engine.session import Session
+from toolsoak.errors import UsageError
 from toolsoak.plan import Case, Plan, Settings, Stage
 from toolsoak.target.access import Access
 from toolsoak.verdict.summary import Summary
@@ -56,6 +57,7 @@ class _Matrix:
     def __init__(self, load: int, candidate: bool, recorded: list[Case]) -> None:
         self._load, self._candidate, self._recorded = load, candidate, recorded
         self._cells: list[Cell] = []
+        self._intended: dict[str, Case] = {}
 
     def cases(self, context_length: int | None) -> list[Case]:
         room = context_length or ASSUMED_CONTEXT
@@ -63,7 +65,8 @@ class _Matrix:
         cases = {"": Case(id="", family="echo", stream=False, tool_choice="required", output_tokens=60)}
         for cell in self._cells:
             cases[cell.name] = replace(cases[cell.against], id=cell.name, **cell.case)
-        return [*list(cases.values())[1:], *self._recorded]
+        self._intended = cases
+        return [*list(cases.values())[1:], *self._recorded[:_MAX_RECORDED]]
 
     def lay_out(self, plan: Plan) -> None:
         plan.kind, repeats = "diagnose", plan.settings.requests or REPEATS
@@ -71,11 +74,15 @@ class _Matrix:
             level = self._load if cell.loaded else 1
             requests = max(repeats, 8 * level) if cell.loaded else repeats * plan.cases[number].turns
             tags = {"against": cell.against, "changes": cell.changes, **cell.tags}
+            if any(getattr(plan.cases[number], key) != getattr(self._intended[cell.name], key) for key in cell.case):
+                tags["dropped"] = "yes"  # preflight found that the server refuses what this cell changes
             server = int("candidate" in tags)
             plan.stages.append(_stage(cell.name, level, requests, {number: 1}, server, tags))
         if mix := dict.fromkeys(range(len(self._cells), len(plan.cases)), 1):
             tags = {"against": "auto", "changes": "the agent's recorded request"}
             plan.stages.append(_stage("agent", 1, repeats * len(mix), mix, 0, tags))
+        if len(self._recorded) > _MAX_RECORDED:
+            plan.notes.append(f"Only the first {_MAX_RECORDED} of {len(self._recorded):,} recorded requests are sent.")
 
 
 def _stage(name: str, level: int, requests: int, mix: dict[int, int], server: int, tags: dict[str, str]) -> Stage:
@@ -90,7 +97,9 @@ def _drive(session: Session) -> None:
 
 
 def diagnose(settings: Settings, access: Access, out: Path | None, load: int | None, request: str | None) -> Summary:
-    recorded = files.load([str(Path(request).absolute())])[:_MAX_RECORDED] if request else []
+    if request is not None and not Path(request).is_file():
+        raise UsageError(f"--request {request} is not a file; give a proxy's recording.jsonl or a request body")
+    recorded = files.load([str(Path(request).absolute())]) if request else []
     matrix = _Matrix(load or LOAD, len(settings.base_urls) > 1, recorded)
     settings.workload = ["diagnose"]
     return conduct(Procedure("diagnose", matrix.cases, matrix.lay_out, _drive, load or LOAD), settings, access, out)

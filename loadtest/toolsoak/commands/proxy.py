@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from toolsoak.plan import Settings
 from toolsoak.proxy.recorder import RECORDING, Recorder
@@ -18,26 +20,33 @@ from toolsoak_validators import Exchange, Judgement
 
 from .report import conclude
 
+_VERSIONED = re.compile(r"/v\d\w*(/|$)")  # such as /v1 or /api/v3
+
 
 def proxy(settings: Settings, access: Access, out: Path | None, host: str, port: int) -> Summary:
     path = choose_folder(out, "proxy")
     asyncio.run(_serve(settings, access, path, host, port))
     summary, _ = conclude(path, strict=False)
-    say(open_console(), f"Load the server with this traffic: toolsoak run --workload {path / RECORDING} --base-url …")
+    if (path / RECORDING).exists():
+        say(
+            open_console(),
+            f"Load the server with this traffic: toolsoak run --workload {path / RECORDING} --base-url …",
+        )
     return summary
 
 
 async def _serve(settings: Settings, access: Access, path: Path, host: str, port: int) -> None:
-    console, root = open_console(), settings.base_urls[0].removesuffix("/v1")
+    console, given = open_console(), settings.base_urls[0]
+    api = given if _VERSIONED.search(urlsplit(given).path) else f"{given}/v1"
 
     def tell(exchange: Exchange, judgement: Judgement) -> None:
         if judgement.findings:
             first = judgement.findings[0]
             say(console, f"{exchange.id}: {judgement.outcome}: {first.symptom} [{first.boundary}]", "red")
 
-    relay, stop = Relay(root, access), asyncio.ensure_future(stop_signal())
+    relay, stop = Relay(api, access), asyncio.ensure_future(stop_signal())
     async with relay.session, listening(relay.application(), host, port, auto_decompress=False) as url:
-        recorder = relay.recorder = Recorder(path, f"{root}/v1", settings, access)
+        recorder = relay.recorder = Recorder(path, api, settings, access)
         recorder.on_judged, full = tell, False
         say(console, f"Ctrl-C writes the summary to {path}. Point the agent at {url}/v1")
         while not (await asyncio.wait([stop], timeout=FLUSH_SECONDS))[0]:

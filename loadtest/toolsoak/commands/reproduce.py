@@ -6,11 +6,12 @@ from .conduct import Procedure, conduct
 import math
 import time
 from collections import Counter
-from importlib.resources import files
 from pathlib import Path
 
 import msgspec
 
+from toolsoak.bundle.origin import BUILT_IN, is_built_in
+from toolsoak.bundle.script import script
 from toolsoak.engine.session import Session
 from toolsoak.errors import UsageError
 from toolsoak.plan import Case, Plan, Settings, Stage
@@ -27,11 +28,10 @@ from toolsoak.verdict.rows import load
 from toolsoak.verdict.stats import Sample
 from toolsoak.verdict.summary import Summary
 from toolsoak.workload.files import recorded_case
-from toolsoak.workload.requests import RequestBuilder
-from toolsoak_validators import Exchange, Outcome
+from toolsoak_validators import Boundary, Exchange, Outcome
 
 BUDGET_SECONDS = 600
-_MAX_REPLAYS, _MAX_BACKGROUND_IN_SCRIPT = 20, 20
+_MAX_REPLAYS = 20
 _FIRST_ROUND, _MAX_ROUNDS = 50, 6
 _EVENTS_TO_SEE = 6  # so a level with the fault shows none less than 1 time in 400
 _CERTAIN = 0.001  # stricter than the verdict's test, because it is applied after every round
@@ -40,35 +40,47 @@ _CERTAIN = 0.001  # stricter than the verdict's test, because it is applied afte
 def failing(source: Assessment, ids: list[str]) -> list[Exchange]:
     """The saved exchanges with the worst outcome; among them, those of the slice where the rate rose."""
     by_outcome: dict[str, list[Exchange]] = {}
-    rise = source.summary.rise
+    rise, missing, agents = source.summary.rise, set(ids), False
     for exchange in source.run.evidence():
         outcome, context = exchange.context.get("outcome"), exchange.context
         wanted = str(exchange.id) in ids if ids else not rise or in_slice(context, rise.variable, rise.value)
         if wanted and outcome not in (None, Outcome.CLEAN, Outcome.ABORTED):
+            missing.discard(str(exchange.id))
+            if context["findings"] and all(map(_is_the_agents, context["findings"])):
+                agents = True
+                continue
             kept = by_outcome.setdefault(str(outcome), [])
             kept.append(msgspec.structs.replace(exchange, response=None, raw=None, ending=None, ending_detail=""))
             if len(kept) > _MAX_REPLAYS:  # those from the highest levels are likeliest to fail again
                 kept.remove(min(kept, key=lambda one: one.context.get("concurrency", 0)))
+    if missing:
+        raise UsageError(f"{source.run.path / 'evidence'} has no failing exchange with the id {min(missing)}")
     order = [rise.kind] if rise else []
     for outcome in (*order, Outcome.CORRUPT, Outcome.MISMATCH, Outcome.TRUNCATED, Outcome.ERROR):
         if outcome in by_outcome:
             return by_outcome[outcome]
-    what = f"no failing exchange with the id {', '.join(ids)}" if ids else "no failing exchange to send again"
-    raise UsageError(f"{source.run.path / 'evidence'} has {what}")
+    if agents:
+        raise UsageError("the fault is in what the agent sent, so no replay can show it; use toolsoak proxy again")
+    raise UsageError(f"{source.run.path / 'evidence'} has no failing exchange to send again")
+
+
+def _is_the_agents(finding: dict[str, str]) -> bool:
+    return finding["boundary"] in (Boundary.HARNESS, Boundary.HISTORY) and finding["symptom"] != "history-rejected"
 
 
 class _Search:
     def __init__(self, source: Assessment, exchanges: list[Exchange], level: int, budget: float) -> None:
         self._level, self._budget, self._deadline = level, budget, 0.0
         self._tags = {"outcome": exchanges[0].context["outcome"]}
-        self.background = source.run.plan.cases if source.run.plan.kind == "run" else []
-        self.replays = [self._case(exchange) for exchange in exchanges]
+        plan = source.run.plan
+        self.background = [case for case in plan.cases if case.family != REPLAY and plan.kind in ("run", "reproduce")]
+        self.replays = [self._case(exchange, is_built_in(plan, exchange)) for exchange in exchanges]
         self._visits: Counter[int] = Counter()
         self.plan: Plan | None = None
 
     @staticmethod
-    def _case(exchange: Exchange) -> Case:
-        bare = msgspec.structs.replace(exchange, context={}, returned=None)
+    def _case(exchange: Exchange, built_in: bool) -> Case:
+        bare = msgspec.structs.replace(exchange, context={BUILT_IN: built_in}, returned=None)
         case = recorded_case(bare, str(exchange.id), REPLAY)
         case.prefix = exchange.context.get("variables", {}).get("prefix", case.prefix)
         return case
@@ -133,7 +145,15 @@ def _samples(path: Path) -> dict[int, Sample]:
 def reproduce(
     source: Assessment, settings: Settings, access: Access, out: Path | None, ids: list[str], level: int | None
 ) -> Summary:
-    exchanges = failing(source, ids)
+    exchanges, plan = failing(source, ids), source.run.plan
+    if plan.kind == "diagnose" and len(settings.base_urls) > 1 and settings.base_urls == plan.settings.base_urls:
+        # The candidate is no replica of the other server, so only the one that failed first is loaded.
+        servers = {log.stage.name: log.stage.server or 0 for log in source.run.stages}
+        server = min(servers[one.context["stage"]] for one in exchanges)
+        exchanges = [one for one in exchanges if servers[one.context["stage"]] == server]
+        settings.base_urls = [settings.base_urls[server]]
+    if plan.kind == "proxy" and isinstance(model := exchanges[0].request.get("model"), str):
+        settings.model = settings.model or model
     seen = (exchange.context.get("concurrency") or 1 for exchange in exchanges)
     level = level or max(seen)
     if level == 1:  # it failed alone, and the run's top level shows whether load makes it worse
@@ -145,23 +165,6 @@ def reproduce(
     )
     summary = conduct(procedure, settings, access, out)
     assert search.plan is not None
-    write(out / "reproduce.py", script(search.plan, level))
+    write(out / "reproduce.py", script(search.plan, search.plan.servers[0].api, level))
     say(open_console(), f"Script: {out / 'reproduce.py'} (needs only httpx)")
     return summary
-
-
-def script(plan: Plan, level: int) -> str:
-    """The standalone script, with its requests as a string literal, so that no text of theirs becomes code."""
-    server = plan.servers[0]
-    builder = RequestBuilder(plan, server)
-    built = [(case, builder.build(case, 0, at)) for at, case in enumerate(plan.cases) if case.family == REPLAY]
-    others = [case for case in plan.cases if case.family != REPLAY and not case.heavy]
-    spread = others[:: max(1, len(others) // _MAX_BACKGROUND_IN_SCRIPT)]
-    data = {
-        "api": server.api,
-        "concurrency": level,
-        "failing": [{"request": one.request, "expected_calls": one.expected_calls} for _, one in built],
-        "background": [builder.build(case, 0, 1000 + at).request for at, case in enumerate(spread)],
-    }
-    template = files("toolsoak.commands").joinpath("reproduce_script.py.txt").read_text(encoding="utf-8")
-    return template.replace("__DATA__", ascii(msgspec.json.encode(data).decode()))

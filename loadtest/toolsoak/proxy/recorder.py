@@ -2,7 +2,9 @@
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from toolsoak.plan import Case, Plan, Server, Settings, Stage
 from toolsoak.store import evidence, records
 from toolsoak.store.writer import RunWriter
 from toolsoak.target.access import Access
-from toolsoak_validators import Ending, Exchange, Judge, Judgement, Outcome, Response
+from toolsoak_validators import Boundary, Ending, Exchange, Judge, Judgement, Outcome, Response
 from toolsoak_validators.limits import MAX_EVENT_BYTES
 from toolsoak_validators.markers import Origin
 
@@ -20,6 +22,7 @@ from .turns import Turn, Turns
 
 RECORDING = "recording.jsonl"
 _STAGE = Stage(name="proxy", role="probe", concurrency=0, number=1)
+_AGENTS = (Boundary.HARNESS, Boundary.HISTORY)
 _SECRET_HEADERS = ("auth", "key", "token", "cookie", "secret")
 
 
@@ -65,7 +68,9 @@ class Recorder:
         self.writer.add_stage(_STAGE)
         self.writer.add_event(records.StageStarted(time.time(), _STAGE))
         self._turns, self._count = Turns(), 0
-        self.not_judged = 0
+        self.counts: Counter[str] = Counter()
+        self._open_calls: set[str] = set()  # the exchanges with calls that no request has gone on from
+        self._secrets = lru_cache(maxsize=64)(self._with_secrets)
         self.on_judged: Callable[[Exchange, Judgement], None] = lambda *_: None
 
     def watch(self, body: bytes, headers: Mapping[str, str], query: str) -> Watch | None:
@@ -76,18 +81,28 @@ class Recorder:
             return None
         if not isinstance(request.get("messages"), list):
             return None
-        turn, index = self._turns.find(request), self._count
-        self._count += 1
+        index, self._count = self._count, self._count + 1
         exchange = Exchange(id=Origin(self.plan.run_tag, 1, index).request_id, request=request)
-        exchange.returned = turn.message if turn else {}
-        exchange.context = {"stage": _STAGE.name, "previous": turn.exchange_id if turn else None}
-        theirs = {
-            name: value for name, value in headers.items() if any(word in name.lower() for word in _SECRET_HEADERS)
-        }
-        return Watch(index, exchange, Access(theirs | self._access.headers, f"{query}&{self._access.query}"))
+        theirs = tuple(pair for pair in headers.items() if any(word in pair[0].lower() for word in _SECRET_HEADERS))
+        return Watch(index, exchange, self._secrets(theirs, query))
+
+    def _with_secrets(self, theirs: tuple[tuple[str, str], ...], query: str) -> Access:
+        """For scrubbing only, so the headers' names do not matter and none hides another."""
+        values = [*(value for _, value in theirs), *self._access.headers.values()]
+        return Access({str(at): value for at, value in enumerate(values)}, f"{query}&{self._access.query}")
 
     def finish(self, watch: Watch, ending: Ending | None, detail: str = "") -> None:
-        exchange = watch.exchange
+        try:
+            self._finish(watch, ending, detail)
+        except (UnicodeError, RecursionError):  # text that no file can hold must not stop the agent
+            self.counts["not_judged"] += 1
+
+    def _finish(self, watch: Watch, ending: Ending | None, detail: str) -> None:
+        # Turns are linked only now: that keeps it off the way to the first token, and an agent may send
+        # its next request before the last response has closed.
+        exchange, turn = watch.exchange, self._turns.find(watch.exchange.request, watch.index)
+        exchange.returned = turn.message if turn and turn.sound else {}
+        exchange.context = {"stage": _STAGE.name, "previous": turn.exchange_id if turn else None}
         if watch.judge.finished and ending == "aborted":  # a client may hang up once it has the finish reason
             ending = None
         exchange.ending, exchange.ending_detail = ending, detail
@@ -95,10 +110,8 @@ class Recorder:
         result = records.Result(1, watch.index, int(exchange.request.get("stream") is True), 0, "", watch.started_at)
         result.duration, result.ttft = time.monotonic() - watch.start, watch.first and watch.first - watch.start
         result.take(judgement)
-        if judgement.message.finish_reason and not any(
-            one.where for one in judgement.findings if one.outcome is Outcome.CORRUPT
-        ):
-            self._turns.remember(exchange.request, Turn(str(exchange.id), judgement.message.as_returned()))
+        self._link(watch, turn, judgement)
+        self.counts["without_tools"] += not exchange.request.get("tools")
         line = evidence.line(exchange, bytes(watch.body), judgement, watch.access, exchange.context)
         self.writer.add_results("proxy", [result])
         self.writer.add_line(RECORDING, line)
@@ -108,9 +121,21 @@ class Recorder:
             self.plan.servers[0].model = watch.access.scrub(model, error=False)[:200]
         self.on_judged(exchange, judgement)
 
+    def _link(self, watch: Watch, before: Turn | None, judgement: Judgement) -> None:
+        request, message, name = watch.exchange.request, judgement.message, str(watch.exchange.id)
+        if before:
+            self._open_calls.discard(before.exchange_id)
+        if not watch.judge.started and not message.finish_reason:
+            return
+        damaged = any(one.outcome is Outcome.CORRUPT and one.boundary not in _AGENTS for one in judgement.findings)
+        sound = bool(message.finish_reason) and not damaged and request.get("n") in (None, 1)
+        self._turns.remember(request, Turn(name, watch.index, message.as_returned(), sound))
+        if message.calls and sound:
+            self._open_calls.add(name)
+
     def close(self) -> None:
         now = time.time()
         self.writer.add_event(records.StageEnded(now, 1))
-        self.writer.add_event(records.Finished(now, {"not_judged": self.not_judged}))
+        self.writer.add_event(records.Finished(now, {**self.counts, "not_resumed": len(self._open_calls)}))
         self.writer.close()
         self.writer.write_plan()

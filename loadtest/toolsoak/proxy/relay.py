@@ -1,6 +1,7 @@
 """The proxy's HTTP side. Bytes go on to the agent before they are judged."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 
 import aiohttp
@@ -13,6 +14,7 @@ from toolsoak.target.access import Access, proxy_for
 from .recorder import Recorder, Watch
 
 MAX_REQUEST_BYTES = 256 << 20
+_LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer"}
 _HOP_BY_HOP |= {"transfer-encoding", "upgrade", "host", "expect"}
 
@@ -21,12 +23,24 @@ def _end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP)
 
 
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"message": f"toolsoak proxy: {message}", "code": status}}, status=status)
+
+
+def _from_a_web_page(request: web.Request) -> bool:
+    """Any site that the user has open can make the browser post to a loopback port."""
+    origin = request.headers.get("origin", "")
+    return origin == "null" or (origin.startswith("http") and not _LOCAL_ORIGIN.fullmatch(origin))
+
+
 class Relay:
-    def __init__(self, root: str, access: Access) -> None:
-        self._root, self._access, self._proxy = root, access, proxy_for(root)
+    """The proxy's /v1 stands for `api`, and its other paths for those beside that."""
+
+    def __init__(self, api: str, access: Access) -> None:
+        self._api, self._access, self._proxy = api, access, proxy_for(api)
         self.recorder: Recorder | None = None
         connector = aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=2, ssl=access.tls if root.startswith("https") else True
+            limit=0, keepalive_timeout=2, ssl=access.tls if api.startswith("https") else True
         )
         self.session = aiohttp.ClientSession(
             connector=connector,
@@ -44,21 +58,28 @@ class Relay:
     async def _relay(self, request: web.Request) -> web.StreamResponse:
         recorder, body, headers = self.recorder, await request.read(), _end_to_end(request.headers)
         assert recorder is not None
+        if (self._access.headers or self._access.query) and _from_a_web_page(request):
+            return _error(403, "a web page may not use the credentials that the proxy adds")
         path, query = request.rel_url.raw_path, request.rel_url.raw_query_string
         is_chat = request.method == "POST" and path.rstrip("/").endswith("/chat/completions")
         watch = recorder.watch(body, request.headers, query) if is_chat else None
         if watch:
             headers["accept-encoding"] = "identity"  # so that the answer can be read on its way
         else:
-            recorder.not_judged += 1
+            recorder.counts["not_judged"] += 1
         headers.update(self._access.headers)
         query = "&".join(filter(None, (query, self._access.query)))
-        url = URL(f"{self._root}{'/v1' * (path == '/chat/completions')}{path}{'?' * bool(query)}{query}", encoded=True)
+        in_api = path.startswith("/v1/") or path == "/chat/completions"
+        target = self._api + path.removeprefix("/v1") if in_api else self._api.removesuffix("/v1") + path
+        url = URL(f"{target}{'?' * bool(query)}{query}", encoded=True)
         response = web.StreamResponse()
         try:
             async with self.session.request(
                 request.method, url, headers=headers, data=body or None, allow_redirects=False, proxy=self._proxy
             ) as upstream:
+                if watch and upstream.headers.get("content-encoding", "identity").lower() != "identity":
+                    watch = None
+                    recorder.counts["not_judged"] += 1
                 await self._pass_on(request, upstream, response, watch)
         except (asyncio.CancelledError, aiohttp.ClientError, OSError) as error:
             agent_left = (
@@ -70,8 +91,7 @@ class Relay:
             if isinstance(error, asyncio.CancelledError):
                 raise
             if not response.prepared:
-                message = f"toolsoak proxy: the server cannot be reached ({type(error).__name__})"
-                return web.json_response({"error": {"message": message, "code": 502}}, status=502)
+                return _error(502, f"the server cannot be reached ({type(error).__name__})")
             if request.transport:
                 request.transport.close()  # the agent sees the cut as the proxy did
             return response

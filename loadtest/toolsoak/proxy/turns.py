@@ -12,7 +12,9 @@ _UNIQUE_ID = 12  # shorter ids, such as call_0, recur between conversations
 
 class Turn(NamedTuple):
     exchange_id: str
+    number: int  # in the order of the requests' arrival
     message: dict[str, Any]
+    sound: bool  # an agent cannot be held to a damaged message, or to one choice among several
 
 
 def _digest(messages: list[dict[str, Any]]) -> bytes:
@@ -37,7 +39,8 @@ class Turns:
         while len(self._turns) > _KEPT:
             self._turns.popitem(last=False)
 
-    def find(self, request: dict[str, Any]) -> Turn | None:
+    def find(self, request: dict[str, Any], number: int) -> Turn | None:
+        """The likeliest turn among those asked for before this request."""
         messages, at = last_turn(request)
         if at < 0:
             return None
@@ -56,4 +59,4 @@ class Turns:
             )
             return sum(call[0] in ids for call in given), sum(call in calls for call in given), same_thought, same_text
 
-        return max(reversed(candidates), key=likeness, default=None)
+        return max((turn for turn in reversed(candidates) if turn.number < number), key=likeness, default=None)

@@ -19,12 +19,18 @@ _IDS = re.compile(r'"prompt_token_ids":\s*(\[[\d,\s]+\])')
 
 def save_prompts(folder: Path, plan: Plan, access: Access, decode: Decode | None, exchanges: list[Exchange]) -> None:
     """A prompt that cannot be had is left out; a bundle then marks it missing."""
-    server, prompts = plan.servers[0], {}
-    with contextlib.closing(Client(server.api, access)) as client, contextlib.suppress(OSError, ValueError, TypeError):
+    prompts, servers = {}, {stage.name: stage.server for stage in plan.stages}
+    with contextlib.suppress(OSError):
         for exchange in exchanges:
             if exchange.response and (match := _IDS.search(exchange.response.body)):
-                ids = msgspec.json.decode(match[1])
-                if (text := decode(ids) if decode else client.detokenize(server, ids)) is None:
+                server = plan.servers[servers.get(exchange.context["stage"]) or 0]
+                with contextlib.closing(Client(server.api, access)) as client:
+                    try:
+                        ids = msgspec.json.decode(match[1])
+                        text = decode(ids) if decode else client.detokenize(server, ids)
+                    except (ValueError, TypeError, OverflowError):
+                        continue
+                if text is None:
                     break
                 prompts[str(exchange.id)] = access.scrub(text, error=False)
         if prompts:

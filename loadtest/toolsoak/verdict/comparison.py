@@ -39,6 +39,10 @@ class Comparison:
     corruption: dict[int, tuple[Rate, Rate]] = field(default_factory=dict)
 
     @property
+    def next_test(self) -> str:
+        return BOUNDARIES[self.boundary].next_test if self.boundary else ""
+
+    @property
     def word(self) -> str:
         return {"pass": "no regression", "fail": "regression", "inconclusive": "inconclusive"}[self.verdict]
 
@@ -90,31 +94,48 @@ def compare(a: Assessment, b: Assessment, max_slowdown: float | None = None) -> 
     result.changes += _symptom_changes(a, b, levels)
     onsets = [run.summary.onset_concurrency for run in (a, b)]
     if onsets[0] != onsets[1]:
-        result.changes.append(f"The onset is {onsets[0] or 'not found'} in A and {onsets[1] or 'not found'} in B.")
+        result.changes.append(f"Onset concurrency: {onsets[0] or 'none'} in A, {onsets[1] or 'none'} in B.")
     slowdowns = list(_latency_changes(a, b, levels))
     result.changes += [text for _, text in slowdowns]
     too_slow = max_slowdown is not None and any(ratio > max_slowdown for ratio, _ in slowdowns)
-    newly_failing = (a.summary.verdict, b.summary.verdict) == ("pass", "fail")
     if a.summary.verdict != b.summary.verdict:
         result.changes.append(f"The verdict is {a.summary.verdict} in A and {b.summary.verdict} in B.")
     changed = worse or better
     if changed:
         result.boundary = _blame(*((a, b) if worse else (b, a)), changed[0], result)
     cause = f" The change is at {result.boundary}." if result.boundary not in (None, Boundary.UNKNOWN) else ""
-    if worse or too_slow or newly_failing:
-        what = f"has more {worse[0].plural}" if worse else "fails where A passes" if newly_failing else "is slower"
-        result.verdict, result.headline = "fail", f"B {what}.{cause}"
-    elif not levels or b.summary.verdict == "inconclusive":
-        result.verdict = "inconclusive"
-        result.headline = "B is inconclusive itself." if levels else "The runs have no level in common."
+    if worse or too_slow:
+        result.verdict, result.headline = "fail", f"B has more {worse[0].plural}.{cause}" if worse else "B is slower."
+    elif doubt := _doubt(a.summary.verdict, b.summary.verdict, levels):
+        result.verdict, result.headline = "inconclusive", doubt
     else:
         result.headline = f"B has fewer {better[0].plural}.{cause}" if better else "B is not shown to be worse than A."
-    things = {row[0].partition(":")[0] for row in result.differences[1:]} - {"address"}
-    if len(things) > 1:
-        result.warnings.append(
-            f"{len(things)} things differ ({', '.join(sorted(things))}), so no one of them is shown to be the cause."
-        )
+    result.warnings += _warnings(a, b, levels, result)
     return result
+
+
+def _doubt(a: Verdict, b: Verdict, levels: list[int]) -> str | None:
+    """Why the absence of a significant change says too little."""
+    if not levels:
+        return "The runs have no level in common."
+    if b == "fail" and a != "fail":
+        return "B fails and A does not, but at the shared levels that could be chance. Run both with more --requests."
+    if "inconclusive" in (a, b):
+        return f"{'B' if b == 'inconclusive' else 'A'} is inconclusive itself. Its report says what would settle it."
+    return None
+
+
+def _warnings(a: Assessment, b: Assessment, levels: list[int], result: Comparison) -> Iterator[str]:
+    things = sorted({row[0].partition(":")[0] for row in result.differences[1:]} - {"address"})
+    if len(things) > 1:
+        yield f"{len(things)} things differ ({', '.join(things)}), so no one of them is shown to be the cause."
+    elif things == ["workload"]:
+        yield "The runs sent different requests, so a change may be the workload's and not the server's."
+    for name, run in (("A", a), ("B", b)):
+        if only := sorted({stage.concurrency for stage in run.summary.stages if stage.requests} - set(levels)):
+            yield f"Only {name} ran at concurrency {', '.join(map(str, only))}, so nothing is compared there."
+    if a.summary.verdict == b.summary.verdict == "fail":
+        yield "Both runs fail on their own."
 
 
 def _fault_changes(
@@ -161,7 +182,7 @@ def _latency_changes(a: Assessment, b: Assessment, levels: list[int]) -> Iterato
             p = 2 * ndtr(-abs(wins - pairs / 2) / np.sqrt(pairs * (len(x) + len(y) + 1) / 12))
             before, after = float(np.median(x)), float(np.median(y))
             if p < BUDGET / (2 * len(levels)) and max(after / before, before / after) >= _NOTABLE_SLOWDOWN:
-                times = f"{duration(before)} in A, {duration(after)} in B ({after / before:.2g} times)"
+                times = f"{duration(before)} in A, {duration(after)} in B ({after / before:,.2f} times)"
                 yield after / before, f"Median {label} at concurrency {level}: {times}."
 
 
@@ -172,7 +193,7 @@ def _blame(good: Assessment, bad: Assessment, kind: Kind, result: Comparison) ->
         {layer: round(n - counts[0][layer] * len(bad.rows) / len(good.rows)) for layer, n in counts[1].items()}
     )
     layer = excess.most_common(1)[0][0] if +excess else first_boundary(bad.rows, bad.rows.end == kind.end)
-    if layer is Boundary.SERVER_PARSER:
+    if layer is Boundary.SERVER_PARSER and good.rows.raw_checked.any() and bad.rows.raw_checked.any():
         result.changes.append("The raw text is sound and only the parsed message differs: the parser, not the weights.")
     elif layer is Boundary.GENERATION and not good.rows.raw_checked.any():
         result.warnings.append(
@@ -182,8 +203,6 @@ def _blame(good: Assessment, bad: Assessment, kind: Kind, result: Comparison) ->
     elif layer is Boundary.GENERATION:
         result.changes.append("The raw text degrades in one run alone: its quant, build or flags.")
         layer = Boundary.RUNTIME
-    if layer:
-        result.changes.append(f"Next test: {BOUNDARIES[layer].next_test}")
     return layer
 
 

@@ -1,12 +1,13 @@
 """The verdicts of `diagnose`, `reproduce` and `proxy`."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from toolsoak.store.reader import Run
 from toolsoak.text import count, percent
-from toolsoak_validators import Boundary
+from toolsoak_validators import Boundary, judge_exchange
 
 from . import stats
 from .concentration import first_boundary
@@ -14,12 +15,19 @@ from .figures import rate_of
 from .gate import MIN_JUDGED, run_doubts
 from .rows import JUDGED, End, Mask, Rows
 from .stats import Sample, pooled
-from .summary import Summary
+from .summary import StageSummary, Summary
 from .wording import share
 
 REPLAY = "replay"
 SIGNIFICANT = 0.01
-_MAX_WRONG_IN_A_CELL = 0.1
+_MAX_MISSES, _MAX_ERRORS = 0.1, 0.01  # in a cell of the matrix
+_MISSES, _ERRORS = (End.MISMATCH, End.TRUNCATED), (End.SERVER_ERROR, End.REFUSED)
+#: What the proxy counts beside its rows.
+_PROXY_NOTES = {
+    "not_judged": "Passed through and not judged (other paths, or no readable chat completion)",
+    "without_tools": "Requests that offered the model no tool",
+    "not_resumed": "Responses with tool calls that the agent never sent back (it stopped, or did not see them)",
+}
 
 
 def _close(run: Run, rows: Rows, summary: Summary, doubts: list[str], passed: str) -> None:
@@ -32,18 +40,23 @@ def _close(run: Run, rows: Rows, summary: Summary, doubts: list[str], passed: st
 
 def decide_proxy(run: Run, rows: Rows, summary: Summary) -> None:
     judged = int(rows.among(JUDGED).sum())
-    faulty = (rows.end == End.CORRUPT) | rows.has("history-rejected")
-    if passed_through := (run.finished.extra.get("not_judged", 0) if run.finished else 0):
-        summary.notes.append(f"{count(passed_through, 'request')} to other paths passed through and were not judged.")
+    faulty = rows.among((End.CORRUPT, End.SERVER_ERROR)) | rows.has("history-rejected")
+    counts = run.finished.extra if run.finished else {}
+    summary.notes += [f"{text}: {counts[key]:,}." for key, text in _PROXY_NOTES.items() if counts.get(key)]
     if faulty.any():
         summary.verdict, summary.boundary = "fail", first_boundary(rows, faulty)
-        summary.headline = (
-            f"{faulty.sum():,} of {count(len(rows), 'chat completion')} went wrong, first at {summary.boundary}."
-        )
+        total = count(len(rows), "chat completion")
+        summary.headline = f"{faulty.sum():,} of {total} went wrong. The first broken boundary is {summary.boundary}."
         summary.reasons = [f"{one.symptom} at {one.boundary}: {one.count:,}." for one in summary.symptoms]
-    else:
-        doubts = [] if judged else ["No chat completion was judged. Point the agent's base URL at the proxy."]
-        _close(run, rows, summary, doubts, f"No fault in {count(judged, 'judged chat completion')}.")
+        return
+    doubts = [] if len(rows) else ["No chat completion came through. Point the agent's base URL at the proxy."]
+    if refused := int(rows.among((End.REFUSED, End.OVERLOAD)).sum()):
+        doubts.append(f"The server refused {count(refused, 'request')}. Its answers are in evidence/proxy.jsonl.")
+    if len(rows) and not judged:
+        doubts.append("No chat completion ran to its end.")
+    if misses := int(rows.among(_MISSES).sum()):
+        summary.notes.append(f"Mismatches or truncations, which a healthy model has now and then: {misses:,}.")
+    _close(run, rows, summary, doubts, f"No broken boundary in {count(judged, 'judged chat completion')}.")
 
 
 # reproduce
@@ -75,22 +88,23 @@ def decide_reproduction(run: Run, rows: Rows, summary: Summary) -> None:
         bounds = f"{percent(rate.low)} to {percent(rate.high)}"
         summary.table.append([str(level), f"{rate.trials:,}", f"{rate.events:,}", percent(rate.rate), bounds])
     alone, loaded = samples.get(1, Sample()), {level: sample for level, sample in samples.items() if level > 1}
-    everything = rate_of(pooled(samples.values()))
     if not events.any():
-        doubts = [] if everything.trials >= MIN_JUDGED else [f"Only {everything.trials} replays. Raise --budget."]
-        passed = (
-            f"The fault did not come back: 0 of {everything.trials:,} replays, so under {percent(everything.high)}."
-        )
-        _close(run, rows, summary, doubts, passed)
+        _decide_without_events(run, rows, summary, samples)
         return
     summary.verdict, summary.boundary = "fail", first_boundary(rows, events)
-    summary.reasons = [f"Alone: {share(alone)}.", *(f"At concurrency {n}: {share(one)}." for n, one in loaded.items())]
+    summary.reasons = [f"Alone: {share(alone)}."]
+    if loaded:
+        summary.reasons.append(f"At concurrency {max(loaded)}: {share(loaded[max(loaded)])}.")
     # The original level was chosen before these samples were taken, so it alone is tested.
     if loaded and stats.fisher(alone, loaded[max(loaded)]) < SIGNIFICANT:
         lowest = min(level for level, sample in loaded.items() if shows_fault(alone, sample))
         summary.load_dependent, summary.onset_concurrency = True, lowest
-        below = max(level for level in samples if level < lowest)
-        when = f"under load: from concurrency {lowest}, and not at {below}"
+        when = f"{'alone, and more often' if alone.events else 'under load,'} from concurrency {lowest}"
+        if (below := max(level for level in samples if level < lowest)) > 1:
+            bound = percent(rate_of(samples[below]).high)
+            summary.reasons.append(
+                f"At {below}, the highest level tried below: {share(samples[below])}, under {bound}."
+            )
     elif alone.events:
         summary.load_dependent, when = False if loaded else None, "at concurrency 1, so it needs no load"
     else:
@@ -98,71 +112,132 @@ def decide_reproduction(run: Run, rows: Rows, summary: Summary) -> None:
     summary.headline = f"The fault came back {when}. Its boundary is {summary.boundary}."
 
 
+def _decide_without_events(run: Run, rows: Rows, summary: Summary, samples: dict[int, Sample]) -> None:
+    replays = pooled(samples.values()).trials
+    if (corrupt := rows.end == End.CORRUPT).any():
+        summary.verdict, summary.boundary = "fail", first_boundary(rows, corrupt)
+        summary.headline = f"The replays did not fail again, but other requests did, at {summary.boundary}."
+        summary.reasons = [f"0 of {replays:,} replays failed. Corrupt in the background load: {corrupt.sum():,}."]
+        return
+    level = max(samples, default=1)
+    top = rate_of(samples.get(level, Sample()))
+    few = f"Only {count(top.trials, 'replay')} could be judged at concurrency {level}. Raise --budget."
+    bound = f"0 of {top.trials:,} replays at concurrency {level}, so under {percent(top.high)}"
+    _close(run, rows, summary, [few] if top.trials < MIN_JUDGED else [], f"The fault did not come back: {bound}.")
+
+
 # diagnose
 
 
+class _Matrix:
+    """The cells of a diagnosis, each with its rows and its result."""
+
+    def __init__(self, rows: Rows, stages: list[StageSummary]) -> None:
+        self.rows, self.stages = rows, {stage.name: stage for stage in stages}
+        self.cells = {stage.name: rows.stage == number for number, stage in enumerate(stages, 1)}
+        self.corrupt, self.wrong = rows.end == End.CORRUPT, rows.among((End.CORRUPT, *_MISSES, *_ERRORS))
+        #: The later turns, by the field in which they sent the reasoning back.
+        self.loops = {
+            s.tags["reasoning"]: self.cells[s.name] & (rows.turn > 0) for s in stages if "reasoning" in s.tags
+        }
+        self.working = [field for field, later in self.loops.items() if self._sound(later)]
+        self.failed: dict[str, Boundary | None] = {}
+        self.results = {stage.name: self._result(stage) for stage in stages}
+
+    def sample(self, *names: str) -> Sample:
+        cells = (self.cells[name] for name in names if name in self.cells)
+        return pooled(Sample(int((cell & self.wrong).sum()), int(cell.sum())) for cell in cells)
+
+    def stands_out(self, stage: StageSummary) -> bool:
+        """Whether a cell is wrong more often than chance allows, beside all the cells that it builds on."""
+        before, name = [], stage.name
+        while name := self.stages[name].tags.get("against", "") if name in self.stages else "":
+            before.append(name)
+        return not before or stats.fisher(self.sample(*before), self.sample(stage.name)) < SIGNIFICANT
+
+    def _count(self, chosen: Mask, ends: tuple[End, ...]) -> int:
+        return int((chosen & self.rows.among(ends)).sum())
+
+    def _broken(self, chosen: Mask) -> bool:
+        """One corrupt response is a fault. Misses and errors must be more than a healthy server's."""
+        limits, size = ((_MISSES, _MAX_MISSES), (_ERRORS, _MAX_ERRORS)), int(chosen.sum())
+        often = any(stats.lower(self._count(chosen, ends), size, SIGNIFICANT) > limit for ends, limit in limits)
+        return often or bool((chosen & self.corrupt).any())
+
+    def _sound(self, chosen: Mask) -> bool:
+        size = int(chosen.sum())
+        flaws = self._count(chosen, (End.CORRUPT, *_ERRORS)) or self._count(chosen, _MISSES) > _MAX_MISSES * size
+        return not flaws and 2 * self._count(chosen, (End.CLEAN,)) > size
+
+    def _result(self, stage: StageSummary) -> str:
+        chosen, later = self.cells[stage.name], self.loops.get(stage.tags.get("reasoning", ""))
+        corrupt = chosen & self.corrupt
+        layer = first_boundary(self.rows, corrupt if corrupt.any() else chosen & self.wrong)
+        if later is not None and self._broken(later) and not (chosen & ~later & self.wrong).any():
+            if self.working and not self._count(later, (End.CORRUPT, End.SERVER_ERROR)):
+                return "not accepted"
+            if layer not in (Boundary.SERVER_PARSER, Boundary.TRANSPORT) and self.stands_out(stage):
+                layer = Boundary.HISTORY
+        elif not self._broken(chosen):
+            return "not tried" if "dropped" in stage.tags else "ok" if self._sound(chosen) else "undecided"
+        elif "candidate" in stage.tags and layer in (Boundary.GENERATION, Boundary.UNKNOWN) and self._only_candidate():
+            layer = Boundary.RUNTIME
+        self.failed[stage.name] = layer
+        return f"FAIL: {layer}"
+
+    def _only_candidate(self) -> bool:
+        theirs = [stage for stage in self.stages.values() if "candidate" in stage.tags]
+        official = [name for name, stage in self.stages.items() if not stage.tags.keys() & {"candidate", "reasoning"}]
+        worse = stats.fisher(self.sample(*official), self.sample(*(stage.name for stage in theirs))) < SIGNIFICANT
+        return worse and not any(stage.tags["against"] in self.failed for stage in theirs)
+
+
 def decide_diagnosis(run: Run, rows: Rows, summary: Summary) -> None:
-    cells = {stage.name: rows.stage == number for number, stage in enumerate(summary.stages, 1)}
-    wrong = ~rows.among((End.CLEAN, End.ABORTED, End.OVERLOAD, End.OUR_ERROR))
-
-    def broken(chosen: Mask) -> bool:
-        """One corrupt response is a fault. Other misses must be more than a healthy model's."""
-        often = stats.lower(int((chosen & wrong).sum()), int(chosen.sum()), 0.01) > _MAX_WRONG_IN_A_CELL
-        return bool((chosen & (rows.end == End.CORRUPT)).any()) or often
-
-    loops = {s.tags["reasoning"]: cells[s.name] & (rows.turn > 0) for s in summary.stages if "reasoning" in s.tags}
-    working = [field for field, later in loops.items() if later.any() and not broken(later)]
+    matrix = _Matrix(rows, summary.stages)
     summary.table = [["cell", "against", "changes", "clean", "corrupt", "mismatch", "other", "raw", "result"]]
-    failed: dict[str, Boundary | None] = {}
     for stage in summary.stages:
-        chosen, against = cells[stage.name], stage.tags.get("against", "")
-        result = "ok" if stage.judged else "undecided"
-        if (
-            "reasoning" in stage.tags
-            and broken(loops[stage.tags["reasoning"]])
-            and not broken(chosen & (rows.turn == 0))
-        ):
-            if working and not (chosen & (rows.end == End.CORRUPT)).any():
-                result = "not accepted"
-            else:
-                layer = first_boundary(rows, chosen & wrong)
-                failed[stage.name] = (
-                    layer if layer in (Boundary.SERVER_PARSER, Boundary.TRANSPORT) else Boundary.HISTORY
-                )
-        elif broken(chosen):
-            corrupt = chosen & (rows.end == End.CORRUPT)
-            layer = first_boundary(rows, corrupt if corrupt.any() else chosen & wrong)
-            only_here = "candidate" in stage.tags and against not in failed and layer is Boundary.GENERATION
-            failed[stage.name] = Boundary.RUNTIME if only_here else layer
-        if stage.name in failed:
-            result = f"FAIL: {failed[stage.name]}"
         counts = [stage.outcomes.get(name, 0) for name in ("clean", "corrupt", "mismatch")]
-        numbers = [*counts, stage.requests - sum(counts), stage.raw_checked]
-        summary.table.append([stage.name, against, stage.tags["changes"], *map(str, numbers), result])
-    summary.notes += _reasoning_note(rows, loops, working)
+        numbers = map(str, [*counts, stage.requests - sum(counts), stage.raw_checked])
+        labels = [stage.name, stage.tags["against"], stage.tags["changes"]]
+        summary.table.append([*labels, *numbers, matrix.results[stage.name]])
+    summary.notes += [*_reasoning_note(rows, matrix.loops, matrix.working), *_agent_note(run, matrix)]
     summary.not_tried = _undecided(run, rows, summary)
+    failed = [stage for stage in summary.stages if stage.name in matrix.failed]
     if not failed:
-        doubts = [f"Nothing was judged in {s.name}." for s in summary.stages if not s.judged]
+        doubts = [
+            f"{s.name} is undecided: {s.outcomes.get('clean', 0):,} of {s.requests:,} clean. Raise --requests."
+            for s in summary.stages
+            if matrix.results[s.name] == "undecided"
+        ]
         _close(run, rows, summary, doubts, f"No cell failed in {count(len(rows), 'request')}.")
         return
-    first = next(stage for stage in summary.stages if stage.name in failed)
-    summary.verdict, summary.boundary = "fail", failed[first.name]
-    summary.headline = f"The first broken boundary is {summary.boundary}: it breaks with {first.tags['changes']}."
-    for stage in summary.stages:
-        if stage.name in failed and stage.tags.get("against") not in failed:
-            sample = Sample(int((cells[stage.name] & wrong).sum()), stage.requests)
-            summary.reasons.append(
-                f"{stage.name} ({stage.tags['changes']}): {share(sample)} wrong, at {failed[stage.name]}."
-            )
-    if first.concurrency == 1:
-        summary.load_dependent = False
+    first, clear = failed[0], matrix.stands_out(failed[0])
+    summary.verdict, summary.boundary = "fail", matrix.failed[first.name]
+    how = "it breaks with {}" if clear else "first seen with {}, but too seldom to call that the cause"
+    summary.headline = f"The first broken boundary is {summary.boundary}: {how.format(first.tags['changes'])}."
+    summary.reasons = [
+        f"{s.name} ({s.tags['changes']}): {share(matrix.sample(s.name))} wrong, at {matrix.failed[s.name]}."
+        for s in failed
+        if s.tags["against"] not in matrix.failed
+    ]
+    alone = [stage for stage in summary.stages if stage.concurrency == 1]
+    if any(stage.name in matrix.failed for stage in alone):
+        summary.load_dependent = False if first.concurrency == 1 else None
     else:
-        single = [
-            cells[s.name] for s in summary.stages if s.concurrency == 1 and s.judged and "reasoning" not in s.tags
-        ]
-        alone = Sample(sum(int((one & wrong).sum()) for one in single), sum(int(one.sum()) for one in single))
-        loaded = Sample(int((cells[first.name] & wrong).sum()), first.requests)
-        summary.load_dependent = True if stats.fisher(alone, loaded) < SIGNIFICANT else None
+        names = [s.name for s in alone if matrix.results[s.name] != "not accepted" and _server(s) == _server(first)]
+        rises = stats.fisher(matrix.sample(*names), matrix.sample(first.name)) < SIGNIFICANT
+        summary.load_dependent = True if rises else None
+
+
+def _server(stage: StageSummary) -> bool:
+    return "candidate" in stage.tags
+
+
+def _agent_note(run: Run, matrix: _Matrix) -> Iterator[str]:
+    """A recorded request seldom says which call is due, so a reply without one is clean. It is still worth knowing."""
+    saved = (one for one in run.evidence() if one.context.get("stage") == "agent") if "agent" in matrix.cells else ()
+    if called := [bool(judge_exchange(exchange).message.calls) for exchange in saved]:
+        yield f"The agent's requests got a tool call in {sum(called):,} of {count(len(called), 'response')}."
 
 
 def _reasoning_note(rows: Rows, loops: dict[str, Mask], working: list[str]) -> list[str]:
@@ -184,6 +259,7 @@ def _reasoning_note(rows: Rows, loops: dict[str, Mask], working: list[str]) -> l
 def _undecided(run: Run, rows: Rows, summary: Summary) -> list[str]:
     names = {stage.name for stage in summary.stages}
     gaps = {
+        **{f"{s.tags['changes']}, which the server does not take": "dropped" in s.tags for s in summary.stages},
         f"model against parser, without the raw text ({run.plan.servers[0].raw_note})": not rows.raw_checked.any(),
         "one quant or build against another (--candidate-url)": "candidate" not in names,
         "a real agent's request (--request FILE)": "agent" not in names,
