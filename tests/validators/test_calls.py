@@ -148,6 +148,12 @@ def test_a_healthy_answer_cut_anywhere_by_the_cap_is_only_truncated():
         assert verdict(judge(leaked, raw=raw[:end], due=[SAVE])) == "truncated length-cutoff unknown", end
 
 
+def test_a_call_that_the_parser_changed_before_the_cap_is_corrupt():
+    raw = dsml([SAVE, RUN]).partition("make")[0]
+    assert verdict(judge(body([SAVE], finish="length"), raw=raw)) == "truncated length-cutoff unknown"
+    assert verdict(judge(body([save(lines=4)], finish="length"), raw=raw)) == "corrupt altered-value server-parser"
+
+
 def test_a_loop_in_an_unfinished_value_starts_in_generation():
     raw = dsml([save(text="again " * 99)]).partition("</")[0]
     text = body([("save", '{"text": "' + "again " * 99)], finish="length")

@@ -24,6 +24,7 @@ HEALTHY = {
     "wide-table": "| a " * 40 + "|\n" + "|:---" * 40 + "|\n" + ("| N/A " * 40 + "|\n") * 3,
     "rows": "".join(f"| item {n} | yes | no | yes |\n" for n in range(200)),
     "zero-bytes": "static char buffer[] = {" + "0x00, " * 256 + "};",
+    "escapes": "table = (\n" + "    '\\ufffe'\n" * 40 + ")",
     "nulls": "[" + "null, " * 100 + "null]",
     "booleans": "[" + "False, " * 81 + "]",
     "grid": "<main>\n" + '  <div class="cell"></div>\n' * 100 + "</main>",

@@ -25,8 +25,8 @@ SHORTEST = 48
 _PASSES = ((12, 32, 32), (32, 160, 4000))
 #: What tables, padding, ruled lines, empty cells and arrays of zeros are made of.
 _FILLER = re.compile(
-    r"</?[a-z][^<>]{0,80}>|&nbsp;|\\[nrt]|\b(?:0x[0-9a-f]+|\\x[0-9a-f]{2}|null|none|nil|nan|n/a|true|false|nop)\b"
-    r"""|[\s\d,.:;'"()\[\]{}|=*#~+_/\\·•─-◿-]""",
+    r"</?[a-z][^<>]{0,80}>|&nbsp;|\\[nrt]|\\[xu][0-9a-f]{2,4}|\b(?:0x[0-9a-f]+|null|none|nil|nan|n/a|true|false|nop)\b"
+    r"""|[\s\d,.:;'"()\[\]{}|=*#~^+_/\\·•─-◿-]""",
     re.IGNORECASE,
 )
 _CODE = re.compile(r'[<>{}\[\]|=;_\\/\t"]|\d,\d')

@@ -149,8 +149,9 @@ def _changed_calls(completion: Completion, message: Message, ask: Ask, cut: bool
     written, sent = completion.message.calls, message.calls
     if ask.body.get("parallel_tool_calls") is False and len(sent) == 1:
         written = written[:1]
-    if cut:  # a parser may still have been holding the last call back
-        count = max(0, min(len(written), len(sent)) - 1)
+    if cut:  # a parser may still have been holding back the last call of either
+        held = bool(sent) and not sent[-1].arguments
+        count = max(0, min(len(written) - 1, len(sent) - held))
         written, sent = written[:count], sent[:count]
     if len(written) != len(sent):
         symptom = "missing-call" if len(written) > len(sent) else "extra-call"
