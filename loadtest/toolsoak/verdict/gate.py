@@ -1,10 +1,12 @@
 """The verdict of `toolsoak run`, and its reasons in words."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from toolsoak.plan import Stage
 from toolsoak.store.reader import Run
 from toolsoak.text import count, percent
 
@@ -29,8 +31,7 @@ class Failure(NamedTuple):
 def decide(run: Run, rows: Rows, summary: Summary) -> None:
     stages = [log.stage for log in run.stages]
     failures = list(_Limits(run, rows, summary).failures())
-    cuts = {kind: onset.best_cut(rows, stages, kind) for kind in KINDS}
-    rises = {kind: found for kind, cut in cuts.items() if cut and (found := onset.rise(rows, stages, cut))}
+    rises = {kind: found for kind in KINDS if (found := onset.rise(rows, stages, kind))}
     for kind in KINDS:
         shifts = time_course.shifts(rows, stages, kind)
         summary.shifts += shifts
@@ -45,12 +46,14 @@ def decide(run: Run, rows: Rows, summary: Summary) -> None:
     summary.highest_clean_concurrency = _highest_clean(summary)
     summary.not_tried = wording.not_tried(run, rows)
     doubts = [*run_doubts(run, rows, summary), *_stage_doubts(run, rows, summary)]
+    if all(failure.kind is not MISMATCH for failure in failures):
+        summary.notes += [wording.concentration(MISMATCH, one) for one in concentration(rows, MISMATCH)]
     if failures:
         kind = min((failure.kind for failure in failures), key=KINDS.index)
         failures.sort(key=lambda failure: KINDS.index(failure.kind))
         summary.verdict, summary.reasons = "fail", [failure.reason for failure in failures]
         summary.notes += doubts
-        _explain(rows, summary, kind, rises.get(kind), stages[0].number)
+        _explain(rows, summary, kind, rises.get(kind), _baseline(stages))
     elif doubts:
         summary.verdict, summary.reasons = "inconclusive", doubts
         summary.headline = "Nothing failed, but the run does not support a pass."
@@ -59,6 +62,10 @@ def decide(run: Run, rows: Rows, summary: Summary) -> None:
         summary.verdict, summary.load_dependent = "pass", False if len(onset.first_visits(stages)) > 1 else None
         summary.headline = wording.pass_headline(summary)
         summary.reasons = wording.earned(rows, summary, onset.smallest_rise(rows, stages, MISMATCH))
+
+
+def _baseline(stages: list[Stage]) -> int:
+    return next((stage.number for stage in stages if stage.role == "baseline"), 0)
 
 
 def _explain(rows: Rows, summary: Summary, kind: Kind, rise: Rise | None, first_stage: int) -> None:
@@ -75,7 +82,8 @@ def _explain(rows: Rows, summary: Summary, kind: Kind, rise: Rise | None, first_
     elif not rise and not any(one.kind == kind.name for one in summary.shifts):
         loaded = any(stage.concurrency > 1 and stage.judged for stage in summary.stages)
         alone = np.isin(rows.stage, [at for at, stage in enumerate(summary.stages, 1) if stage.role == "alone"])
-        at_one = (faulty & ((rows.stage == first_stage) | alone)).any()
+        # Heavy cases run alone only after the load, so they speak only for a fault that is theirs alone.
+        at_one = (faulty & (rows.stage == first_stage if (faulty & ~rows.heavy).any() else alone)).any()
         summary.load_dependent = False if loaded and at_one else None
     summary.reasons += [wording.concentration(kind, one) for one in summary.concentration]
     summary.headline = wording.fail_headline(kind, summary)
@@ -88,6 +96,7 @@ class _Limits:
         self._plan, self._rows, self._summary = run.plan, rows, summary
         self._alpha = _CONFIDENCE / (len(summary.stages) + 1)
         self._judged = rows.among(JUDGED)
+        self._mixed = np.isin(rows.stage, [log.stage.number for log in run.stages if not log.stage.mix])
 
     def failures(self) -> Iterator[Failure]:
         rows, settings = self._rows, self._plan.settings
@@ -103,7 +112,7 @@ class _Limits:
         limit = settings.max_mismatch_rate
         limit = MISMATCH_LIMIT[self._plan.built_in] if limit is None else limit
         mismatched = rows.end == End.MISMATCH
-        if overall := list(self._above(MISMATCH, "Mismatches", mismatched, self._judged, limit, True)):
+        if overall := list(self._above(MISMATCH, "Mismatches", mismatched, self._judged & self._mixed, limit, True)):
             yield from overall
         else:
             yield from self._rare_slices(mismatched, limit)
@@ -116,15 +125,15 @@ class _Limits:
     def _above(
         self, kind: Kind, what: str, events: Mask, trials: Mask, limit: float, episodic: bool
     ) -> Iterator[Failure]:
-        if not events.any():
+        if not (events & trials).any():
             return
         samples = self._samples(events, trials)
-        places = [
-            ("the whole run", stats.pooled(samples)),
-            *zip((s.name for s in self._summary.stages), samples, strict=True),
-        ]
+        places = defaultdict(list, {"in the whole run": samples})
+        for stage, sample in zip(self._summary.stages, samples, strict=True):
+            # An episode is no property of its level, so there the level's other stages have their say.
+            places[f"at concurrency {stage.concurrency}" if episodic else f"in {stage.name}"].append(sample)
         shown = []
-        for name, sample in places:
+        for name, sample in ((name, stats.pooled(parts)) for name, parts in places.items()):
             # One episode can fill a short stage, so the limit on mismatches allows for the run's clustering.
             scale = max(stats.dispersion(sample), stats.dispersion(*samples)) if episodic else 1
             alpha = self._alpha / 10 if episodic else self._alpha
@@ -132,17 +141,11 @@ class _Limits:
                 shown.append((bound, name, sample))
         if shown:
             _, name, sample = max(shown)
-            yield Failure(
-                kind, f"{what}: {wording.share(sample)} in {name}, shown above the limit of {percent(limit)}."
-            )
+            yield Failure(kind, f"{what}: {wording.share(sample)} {name}, shown above the limit of {percent(limit)}.")
 
     def _rare_slices(self, events: Mask, limit: float) -> Iterator[Failure]:
-        """One family or replica that is mostly wrong must not drown in the pooled rate."""
-        variables = {
-            name: one
-            for name, one in self._rows.variables.items()
-            if name in ("family", "replica", "context", "output")
-        }
+        """One family, replica or other slice that is mostly wrong must not drown in the pooled rate."""
+        variables = self._rows.variables
         alpha = self._alpha / 10 / max(1, sum(len(one.values) for one in variables.values()))
         limit = min(limit * _FAMILY_FACTOR, (1 + limit) / 2)
         for name, variable in variables.items() if events.any() else ():

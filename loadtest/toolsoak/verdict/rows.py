@@ -125,6 +125,8 @@ class Rows:
             values = list(dict.fromkeys(one[name] for one in described))
             codes = {value: code for code, value in enumerate(values)}
             found[name] = Variable(values, np.array([codes[one[name]] for one in described], np.int16)[self.case])
+        reused = np.array([case.prefix in ("shared", "partial") for case in self.cases], np.int16)
+        found["cached_prefix"] = Variable(["no", "yes"], reused[self.case])
         found["turn"] = Variable(["first", "later"], (self.turn > 0).astype(np.int16))
         found["after_abort"] = Variable(["no", "yes"], self._after_abort().astype(np.int16))
         found["replica"] = Variable(self.replicas, self.replica)

@@ -9,6 +9,7 @@ from scipy.special import betainc, betaincinv, gammaln
 
 BLOCKS = 10
 RISE = 1.25
+_CLEARLY_CLUSTERED = 2.0  # chance gives one stage a larger dispersion 4% of the time
 
 
 class Sample(NamedTuple):
@@ -70,6 +71,14 @@ def fisher(low: Sample, high: Sample) -> float:
 
 def _log_choose(n: int, k: NDArray[np.int64] | int) -> NDArray[np.float64]:
     return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+
+
+def clustered(low: Sample, high: Sample) -> float:
+    """Fisher's test, on as many independent samples as these are worth if their events clearly come in episodes."""
+    scale = dispersion(low, high)
+    if scale > _CLEARLY_CLUSTERED:
+        low, high = (Sample(round(one.events / scale), round(one.trials / scale)) for one in (low, high))
+    return fisher(low, high)
 
 
 def episodic(low: Sample, high: Sample) -> float:
