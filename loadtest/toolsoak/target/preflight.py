@@ -41,6 +41,10 @@ class Probe(NamedTuple):
         return self.judgement.status in (400, 404, 405, 413, 415, 422, 501)
 
     @property
+    def timed_out(self) -> bool:
+        return any(one.symptom == "timeout" for one in self.judgement.findings)
+
+    @property
     def reason(self) -> str:
         found = self.judgement.findings
         return f"HTTP {self.judgement.status}: {quote(self.text, 240)}" if self.text or not found else found[0].symptom
@@ -107,7 +111,11 @@ class _Checks:
             self._check_refusal(probe)
             case, probe = self._without_fields(case, probe)
         if probe.judgement.outcome is Outcome.ERROR:
-            raise self._unusable(probe)
+            # A server whose streams alone break is one to test, not an unusable one.
+            whole = replace(case, stream=False)
+            if not case.stream or probe.timed_out or (other := self._ask(whole)).judgement.outcome is Outcome.ERROR:
+                raise self._unusable(probe)
+            case, probe = whole, other
         probes = [probe]
         while len(probes) < 3 and not (probes[-1].judgement.outcome is Outcome.CLEAN and self._raw_is_known(probes)):
             probes.append(self._ask(case))
@@ -144,7 +152,7 @@ class _Checks:
             raise UsageError(f"{self._server.api} answers {probe.reason}. Check --base-url and --model.")
 
     def _unusable(self, probe: Probe) -> UsageError:
-        if any(one.symptom == "timeout" for one in probe.judgement.findings):
+        if probe.timed_out:
             return UsageError(
                 f"{self._server.api} sent no answer for {duration(self._settings.timeout)}. "
                 "Check the server, or raise --timeout."
