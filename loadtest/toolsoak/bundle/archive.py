@@ -1,6 +1,7 @@
 """Puts the issue text, the exchanges and their traces into a zip."""
 
 import json
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,7 @@ ENVIRONMENT = {
     "runtime_version": "Runtime version",
     "runtime_flags": "Runtime flags",
 }
+_HUB_CACHE = re.compile(r"/models--([\w.-]+?)--([\w.-]+)/snapshots/([0-9a-f]{40})")
 _IN_ISSUE = 1500  # characters of each step; GitHub takes 65,536 in all
 _TRACES_IN_ISSUE = 4
 _LAST = {"tools": 1, "messages": 2}  # a shortened request keeps its settings and its last message
@@ -46,8 +48,13 @@ def _environment(plan: Plan, metadata: dict[str, str], whole: bool) -> Iterator[
     server, places = plan.servers[0], Places(plan)
     found = dict(server.details)
     repository = found.pop("model_repository", server.model)
+    cached = _HUB_CACHE.search(repository)
+    if cached:
+        repository = f"{cached[1]}/{cached[2]}"
+    is_name = repository == model_name(repository)
     discovered = {
-        "model_repository": repository if whole else model_name(repository),
+        "model_repository": repository if whole or is_name else None,  # a local folder tells a maintainer nothing
+        "model_revision": cached[3] if cached else None,
         "runtime_version": server.version,
         "runtime_flags": " ".join(f"{key}={value}" for key, value in found.items()),
     }

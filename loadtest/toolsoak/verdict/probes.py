@@ -7,7 +7,7 @@ import numpy as np
 
 from toolsoak.store.reader import Run
 from toolsoak.text import count, percent
-from toolsoak_validators import Boundary, judge_exchange
+from toolsoak_validators import SYMPTOMS, Boundary, judge_exchange
 
 from . import stats
 from .concentration import first_boundary
@@ -47,7 +47,10 @@ def decide_proxy(run: Run, rows: Rows, summary: Summary) -> None:
         summary.verdict, summary.boundary = "fail", first_boundary(rows, faulty)
         total = count(len(rows), "chat completion")
         summary.headline = f"{faulty.sum():,} of {total} went wrong. The first broken boundary is {summary.boundary}."
-        summary.reasons = [f"{one.symptom} at {one.boundary}: {one.count:,}." for one in summary.symptoms]
+        summary.reasons = [
+            f"{one.symptom} at {one.boundary}: {one.count:,}. {SYMPTOMS[one.symptom].next_test}"
+            for one in summary.symptoms
+        ]
         return
     doubts = [] if len(rows) else ["No chat completion came through. Point the agent's base URL at the proxy."]
     if refused := int(rows.among((End.REFUSED, End.OVERLOAD)).sum()):
@@ -145,15 +148,18 @@ class _Matrix:
         self.results = {stage.name: self._result(stage) for stage in stages}
 
     def sample(self, *names: str) -> Sample:
-        cells = (self.cells[name] for name in names if name in self.cells)
-        return pooled(Sample(int((cell & self.wrong).sum()), int(cell.sum())) for cell in cells)
+        return pooled(self._sample(self.cells[name]) for name in names if name in self.cells)
+
+    def _sample(self, chosen: Mask) -> Sample:
+        return Sample(int((chosen & self.wrong).sum()), int(chosen.sum()))
 
     def stands_out(self, stage: StageSummary) -> bool:
         """Whether a cell is wrong more often than chance allows, beside all the cells that it builds on."""
         before, name = [], stage.name
         while name := self.stages[name].tags.get("against", "") if name in self.stages else "":
             before.append(name)
-        return not before or stats.fisher(self.sample(*before), self.sample(stage.name)) < SIGNIFICANT
+        own = self.loops.get(stage.tags.get("reasoning", ""), self.cells[stage.name])
+        return not before or stats.fisher(self.sample(*before), self._sample(own)) < SIGNIFICANT
 
     def _count(self, chosen: Mask, ends: tuple[End, ...]) -> int:
         return int((chosen & self.rows.among(ends)).sum())
@@ -200,7 +206,7 @@ def decide_diagnosis(run: Run, rows: Rows, summary: Summary) -> None:
         numbers = map(str, [*counts, stage.requests - sum(counts), stage.raw_checked])
         labels = [stage.name, stage.tags["against"], stage.tags["changes"]]
         summary.table.append([*labels, *numbers, matrix.results[stage.name]])
-    summary.notes += [*_reasoning_note(rows, matrix.loops, matrix.working), *_agent_note(run, matrix)]
+    summary.notes += [*_reasoning_note(matrix), *_agent_note(run, matrix)]
     summary.not_tried = _undecided(run, rows, summary)
     failed = [stage for stage in summary.stages if stage.name in matrix.failed]
     if not failed:
@@ -211,7 +217,9 @@ def decide_diagnosis(run: Run, rows: Rows, summary: Summary) -> None:
         ]
         _close(run, rows, summary, doubts, f"No cell failed in {count(len(rows), 'request')}.")
         return
-    first, clear = failed[0], matrix.stands_out(failed[0])
+    first = failed[0]
+    summary.load_dependent = _load_dependence(matrix, first)
+    clear = summary.load_dependent or matrix.stands_out(first)
     summary.verdict, summary.boundary = "fail", matrix.failed[first.name]
     how = "it breaks with {}" if clear else "first seen with {}, but too seldom to call that the cause"
     summary.headline = f"The first broken boundary is {summary.boundary}: {how.format(first.tags['changes'])}."
@@ -220,17 +228,15 @@ def decide_diagnosis(run: Run, rows: Rows, summary: Summary) -> None:
         for s in failed
         if s.tags["against"] not in matrix.failed
     ]
-    alone = [stage for stage in summary.stages if stage.concurrency == 1]
+
+
+def _load_dependence(matrix: _Matrix, first: StageSummary) -> bool | None:
+    alone = [stage for stage in matrix.stages.values() if stage.concurrency == 1]
     if any(stage.name in matrix.failed for stage in alone):
-        summary.load_dependent = False if first.concurrency == 1 else None
-    else:
-        names = [s.name for s in alone if matrix.results[s.name] != "not accepted" and _server(s) == _server(first)]
-        rises = stats.fisher(matrix.sample(*names), matrix.sample(first.name)) < SIGNIFICANT
-        summary.load_dependent = True if rises else None
-
-
-def _server(stage: StageSummary) -> bool:
-    return "candidate" in stage.tags
+        return False if first.concurrency == 1 else None
+    same_server = (stage for stage in alone if ("candidate" in stage.tags) == ("candidate" in first.tags))
+    names = [stage.name for stage in same_server if matrix.results[stage.name] != "not accepted"]
+    return stats.fisher(matrix.sample(*names), matrix.sample(first.name)) < SIGNIFICANT or None
 
 
 def _agent_note(run: Run, matrix: _Matrix) -> Iterator[str]:
@@ -240,12 +246,17 @@ def _agent_note(run: Run, matrix: _Matrix) -> Iterator[str]:
         yield f"The agent's requests got a tool call in {sum(called):,} of {count(len(called), 'response')}."
 
 
-def _reasoning_note(rows: Rows, loops: dict[str, Mask], working: list[str]) -> list[str]:
+def _reasoning_note(matrix: _Matrix) -> list[str]:
+    rows, loops, working = matrix.rows, matrix.loops, matrix.working
     if not working:
         return []
     turns = "A second turn works: the call is made once, its result keeps the id, and the model goes on."
-    if "none" not in working:
+    if matrix.results.get("turns-none") == "not accepted" or matrix.failed.get("turns-none") is Boundary.HISTORY:
         return [turns, f"This endpoint needs the reasoning sent back, in {' or '.join(working)}."]
+    if "none" not in working or any(
+        "dropped" in stage.tags for stage in matrix.stages.values() if stage.name == "thinking"
+    ):
+        return [turns, "Whether this endpoint needs the reasoning sent back is undecided."]
     sizes = {
         field: float(np.nanmean(rows.prompt_tokens[later]))
         for field, later in loops.items()
@@ -259,10 +270,11 @@ def _reasoning_note(rows: Rows, loops: dict[str, Mask], working: list[str]) -> l
 def _undecided(run: Run, rows: Rows, summary: Summary) -> list[str]:
     names = {stage.name for stage in summary.stages}
     gaps = {
+        **{f"{s.tags['changes']}, because the run stopped before it": s.name not in names for s in run.plan.stages},
         **{f"{s.tags['changes']}, which the server does not take": "dropped" in s.tags for s in summary.stages},
         f"model against parser, without the raw text ({run.plan.servers[0].raw_note})": not rows.raw_checked.any(),
-        "one quant or build against another (--candidate-url)": "candidate" not in names,
-        "a real agent's request (--request FILE)": "agent" not in names,
+        "one quant or build against another (--candidate-url)": len(run.plan.servers) == 1,
+        "a real agent's request (--request FILE)": run.plan.built_in,
         "the agent's own handling of calls and history (toolsoak proxy)": True,
         "faults rarer than a cell's few requests can show (toolsoak run)": True,
     }
