@@ -16,7 +16,7 @@ from support import cli
 from support.prometheus import Prometheus, dashboard, panels, scraping
 
 pytestmark = pytest.mark.slow
-FAULT = "missing-open-wrapper,rate=0.4,from=7"
+FAULT = "missing-open-wrapper,rate=0.7,from=6"
 PLAN = ("--workload", "quick", "--concurrency", "1,4,12", "--duration", "5s", "--workers", 2)
 
 

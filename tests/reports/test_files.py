@@ -33,6 +33,15 @@ def test_report_rebuilds_every_file_and_exits_with_the_verdict(tmp_path, verdict
     assert {name: (folder / name).read_bytes() for name in REPORTS} == written
 
 
+@pytest.mark.parametrize("events", [0, 1, 2, 40])
+def test_a_run_that_crashed_at_any_point_gets_a_report(tmp_path, events):
+    folder = write_run(tmp_path / "run", 900, 0)
+    journal = (folder / "journal.jsonl").read_bytes().splitlines(keepends=True)
+    (folder / "journal.jsonl").write_bytes(b"".join(journal[:events]) + b'{"event": "Sta')
+    assert conclude(folder)[0].verdict == "inconclusive"
+    assert "The run did not finish" in (folder / "report.html").read_text()
+
+
 def test_a_report_that_cannot_be_written_is_a_clear_error_but_hides_no_verdict_of_a_run(tmp_path, capsys):
     folder = write_run(tmp_path / "run", 900, 0.5)
     (folder / "report.html").mkdir()

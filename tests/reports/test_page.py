@@ -9,8 +9,9 @@ from playwright.sync_api import sync_playwright
 
 from support import cli, hostile
 from support.needs import program
-from support.synthetic import write_run
+from support.synthetic import damaged_exchange, write_run
 from toolsoak.commands.report import conclude
+from toolsoak_validators import judge_exchange
 
 VERDICTS = ("pass", "fail", "inconclusive")
 
@@ -142,7 +143,7 @@ def test_an_example_marks_the_damage_and_says_how_to_replay_it(show, runs):
         assert (parsed, expected, prompt) == ("none", 'read_file {"path": "a.py"}', "Read a.py")
         access = ["--api-key-env", "KEY", "--header", "x-team=VALUE"]
         assert shlex.split(command) == ["toolsoak", "reproduce", str(runs / "fail"), "--id", "damaged", *access]
-        assert "Next test: Read the raw text" in example.inner_text()
+        assert f"Next test: {judge_exchange(damaged_exchange()).findings[0].next_test}" in example.inner_text()
 
 
 def test_server_text_stays_text(show):

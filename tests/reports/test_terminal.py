@@ -93,6 +93,13 @@ def test_a_log_gets_a_line_for_each_stage_and_a_sign_of_life_in_a_long_one(monke
     assert screen.lines() == ["ramp-2 (concurrency 2): 20 clean, 5 corrupt; 25% done, about 2 min 0 s left in all"]
 
 
+def test_a_stage_with_no_set_end_claims_no_time_left(monkeypatch):
+    screen = Screen(monkeypatch, [8], terminal=False)
+    screen.progress.plan.stages[0].requests = None
+    screen.play(31, 20, end=False)
+    assert screen.lines() == ["ramp-8 (concurrency 8): 20 clean so far"]
+
+
 @pytest.fixture(scope="module")
 def hostile_server():
     model = hostile.TEXT.replace("\x00", "")

@@ -85,7 +85,7 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1, alarms: Sequence
 def show_example(console: Console, example: Example) -> None:
     """The findings of one exchange, with the damaged spot marked so that it shows without colour too."""
     for one in example.findings:
-        say(console, inline(f"  {one.symptom} [{one.boundary}] {one.detail}"))
+        sentence(console, f"{one.symptom} [{one.boundary}] {one.detail}", lead="  ")
     if spot := example.spot:
         say(console, f"  {spot.label}:", "dim")
         mark = f"⟦{visible(spot.text)}⟧" if spot.marked else ""

@@ -35,7 +35,7 @@ class Example(NamedTuple):
     @property
     def spots(self) -> list[Spot]:
         """The damaged spot, and the raw text as well if the spot is in what the parser made of it."""
-        raw = _clipped((self.exchange.raw or "").lstrip("\n"))
+        raw = _ending((self.exchange.raw or "").lstrip("\n"))
         beside = raw and self.spot and self.spot.label != _RAW
         return [*([self.spot] if self.spot else []), *([Spot(_RAW, raw, "", "", marked=False)] if beside else [])]
 
@@ -99,10 +99,10 @@ def _spot(exchange: Exchange, judgement: Judgement) -> Spot | None:
     if not judgement.findings:
         return None
     body = exchange.response.body if exchange.response else ""
-    # An error is at the end of its body. Otherwise the nearest thing to what the model wrote is shown whole.
+    # Errors and calls both come last, so a long text is shown by its end.
     choices = [
-        (_RAW, _clipped((exchange.raw or "").lstrip("\n"))),
-        ("content", _clipped(judgement.message.content)),
+        (_RAW, _ending((exchange.raw or "").lstrip("\n"))),
+        ("content", _ending(judgement.message.content)),
     ]
     if judgement.outcome is Outcome.ERROR:
         choices = [("response body", _ending(body.strip()))]

@@ -31,8 +31,8 @@ def _tiles(summary: Summary) -> list[Tile]:
         Tile("No corruption up to", f"concurrency {clean}" if clean else "no level", f"tried up to {top}"),
     ]
     if summary.verdict == "fail":
-        onset = f"from {summary.onset_concurrency}" if summary.onset_concurrency else ""
-        answer = {True: f"yes, {onset}", False: "no", None: "not settled"}[summary.load_dependent]
+        onset = f", from {summary.onset_concurrency}" if summary.onset_concurrency else ""
+        answer = {True: f"yes{onset}", False: "no", None: "not settled"}[summary.load_dependent]
         tiles.append(Tile("Caused by load", answer, _baseline(summary), bool(summary.load_dependent)))
         tiles.append(Tile("First broken layer", summary.boundary or "unknown", _symptom(summary), True))
     else:

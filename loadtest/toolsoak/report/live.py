@@ -19,6 +19,11 @@ _PLAIN_SECONDS = 30
 _SHOWN = (Outcome.CLEAN, Outcome.CORRUPT, Outcome.MISMATCH, Outcome.ERROR)
 
 
+def _bounded(stage: Stage) -> bool:
+    """Under the stock `locust` command, a stage lasts until the number of users changes."""
+    return bool(stage.requests or stage.duration)
+
+
 def _share(tally: StageTally) -> float:
     stage = tally.stage
     by_count = tally.outcomes.total() / stage.requests if stage.requests else 0
@@ -56,7 +61,8 @@ class LiveView:
                 say(self._console, f"{_line(tally)} in {duration(tally.seconds)}")
                 self._stages, self._spoke = self._stages + 1, time.monotonic()
         if (current := progress.current) and time.monotonic() - self._spoke >= _PLAIN_SECONDS:
-            say(self._console, f"{_line(current)}; {_share(current):.0%} done{self._left()}")
+            outlook = f"; {_share(current):.0%} done{self._left()}" if _bounded(current.stage) else " so far"
+            say(self._console, _line(current) + outlook)
             self._spoke = time.monotonic()
 
     def close(self) -> None:
@@ -78,10 +84,11 @@ class LiveView:
         return planned * nearest.seconds / _share(nearest) / self._estimates[nearest.stage.name]
 
     def _left(self) -> str:
-        if not self._estimates:
+        current = self._progress.current
+        if not self._estimates or (current and not _bounded(current.stage)):
             return ""
         seconds = sum(map(self._estimate, self._ahead()))
-        if current := self._progress.current:
+        if current:
             share = _share(current)
             seconds += (current.seconds / share if share > 0.1 else self._estimate(current.stage)) * (1 - share)
         return f", about {duration(max(seconds, 1))} left in all"
@@ -93,7 +100,8 @@ class LiveView:
         rows = [["stage", "level", "done", *_SHOWN, "rate", "time"]]
         for tally in tallies:
             counts = [f"{tally.outcomes[outcome]:,}" for outcome in _SHOWN]
-            done, rate = "100%" if tally.ended else f"{_share(tally):.0%}", percent(tally.corruption_rate)
+            done = "100%" if tally.ended else f"{_share(tally):.0%}" if _bounded(tally.stage) else ""
+            rate = percent(tally.corruption_rate)
             rows.append([tally.stage.name, str(tally.stage.concurrency), done, *counts, rate, duration(tally.seconds)])
         drawn = table(rows, alarms=[at for at, tally in enumerate(tallies) if tally.outcomes[Outcome.CORRUPT]])
         for stage in ahead:
