@@ -1,6 +1,7 @@
 """A target that misbehaves, and the ways to reach one."""
 
 import base64
+import signal
 import ssl
 from collections import Counter
 
@@ -68,19 +69,25 @@ def test_saved_errors_are_judged_alike_offline(unruly):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("behaviour", "symptom"), [("trickle", "timeout"), ("flood", "limit-exceeded")])
-def test_an_endless_stream_ends(tmp_path, behaviour, symptom):
-    with LedgerServer(lambda entry: entry.stage == 2 and entry.stream and entry.index < 3 and behaviour) as server:
-        command = patched("import toolsoak.engine.sender as s; s.TOTAL_TIMEOUTS = 2")
-        port, timeout = cli.free_port(), "3s" if behaviour == "trickle" else "100s"
-        with Processes() as processes:
-            options = ("--expect-workers", 1, "--master-port", port, "--timeout", timeout)
-            master = processes.master(server.url, tmp_path, *SHORT[2:], *options)
-            processes.worker(port, command=command)
-            master.wait()
-    symptoms = {row["request_id"]: row["symptoms"] for row in hold_exactly(tmp_path, server) if row["symptoms"]}
-    assert symptoms == {entry.id: [symptom] for entry in server.load if entry.behaviour == behaviour} != {}
-    assert (tmp_path / "evidence" / "ramp-4.jsonl").stat().st_size < 16 << 20
+def test_an_endless_stream_ends_and_a_long_one_does_not(tmp_path):
+    expected = {"trickle": ["timeout"], "ramble": ["timeout"], "dawdle": [], "answer": []}
+    due, port = ["trickle", "ramble", "dawdle"], cli.free_port()
+    with LedgerServer(lambda e: e.stage == 2 and e.stream and due and due.pop()) as server, Processes() as processes:
+        options = ("--expect-workers", 1, "--master-port", port, "--timeout", "3s")
+        master = processes.master(server.url, tmp_path, *SHORT[2:], *options)
+        processes.worker(port, command=patched("import toolsoak.engine.sender as s; s.TOTAL_TIMEOUTS = 2"))
+        master.wait()
+    symptoms = {row["request_id"]: row["symptoms"] for row in hold_exactly(tmp_path, server)}
+    assert symptoms == {entry.id: expected[entry.behaviour] for entry in server.load}
+    assert due == []
+
+
+@pytest.mark.slow
+def test_a_flood_ends_and_is_not_saved_whole(tmp_path):
+    with LedgerServer(lambda entry: entry.stage == 2 and entry.index < 3 and "flood") as server:
+        cli.run(server.url, tmp_path, *SHORT)
+    assert [row["symptoms"] for row in hold_exactly(tmp_path, server) if row["symptoms"]] == [["limit-exceeded"]] * 3
+    assert (tmp_path / "evidence" / "ramp-4.jsonl").stat().st_size < 4 << 20
 
 
 @pytest.mark.slow
@@ -174,3 +181,19 @@ def test_no_proxy_is_obeyed(tmp_path):
     with LedgerServer() as server, http_proxy(server) as (proxy, heads):
         done = cli.run(server.url, tmp_path, *SHORT, env={"HTTP_PROXY": proxy, "NO_PROXY": "127.0.0.1"})
     assert (done.code, heads) == (0, [])
+
+
+@pytest.mark.slow
+def test_a_stalled_detokenizer_holds_up_neither_the_load_nor_ctrl_c(tmp_path):
+    port, patient = cli.free_port(), patched("import toolsoak.engine.rawtext as r; r._SECONDS = 3600")
+    with LedgerServer() as server, Processes() as processes:
+        master = processes.master(
+            server.url, tmp_path, "--duration", "10m", "--expect-workers", 1, "--master-port", port
+        )
+        master.until(lambda: "Waiting for" in master.text)
+        server.detokenize_stalls = True
+        processes.worker(port, command=patient)
+        master.until(lambda: len(server.load) > 20)
+        master.process.send_signal(signal.SIGINT)
+        assert master.wait() == 3
+    assert {(row["outcome"], row["raw_checked"]) for row in hold_exactly(tmp_path, server)} == {("clean", False)}

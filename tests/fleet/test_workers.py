@@ -32,11 +32,11 @@ def named(processes, port, name, **options):
     return processes.worker(port, "--header", f"x-worker={name}", **options)
 
 
-def level_held_since(server, moment):
+def level_is_held(server):
     """Holds new requests until six of them are in flight at once."""
     server.released.clear()
     server.behave = lambda _: "hold"
-    held = [entry for entry in server.stage(LOADED) if entry.start > moment and entry.end is None]
+    held = [entry for entry in server.stage(LOADED) if entry.end is None]
     return len(held) == 6 and all(entry.behaviour == "hold" for entry in held)
 
 
@@ -141,10 +141,9 @@ def test_a_killed_worker_is_replaced_and_a_late_one_joins(tmp_path):
         assert server.peak(LOADED) <= 6
         stopped.process.terminate()
         doomed.process.kill()
-        moment = time.time()
         assert stopped.wait() == 0
         master.until(lambda: "lost its share" in master.text)
-        master.until(lambda: level_held_since(server, moment))
+        master.until(lambda: level_is_held(server))
         assert (interrupt(master, server), late.wait()) == (3, 0)
     rows, summary = hold_against(tmp_path, server), cli.summary(tmp_path)
     uncounted = {entry.id for entry in server.load} - {row["request_id"] for row in rows}
@@ -157,13 +156,14 @@ def test_a_killed_worker_is_replaced_and_a_late_one_joins(tmp_path):
 
 @pytest.mark.slow
 def test_a_frozen_worker_loses_its_share_but_no_result(tmp_path):
+    """It is frozen for longer than --timeout, which must not count against a server that answered."""
     with LedgerServer(seconds=0.1) as server, Processes() as processes:
-        master, port = remote(processes, server, tmp_path, 2, *OPEN_ENDED)
+        master, port = remote(processes, server, tmp_path, 2, *OPEN_ENDED, "--timeout", "6s")
         frozen, _ = named(processes, port, "frozen"), named(processes, port, "steady")
         master.until(lambda: sent_by(server, "frozen"))
         frozen.process.send_signal(signal.SIGSTOP)
         master.until(lambda: "lost its share" in master.text)
-        master.until(lambda: level_held_since(server, 0))
+        master.until(lambda: level_is_held(server))
         before = len(sent_by(server, "frozen"))
         server.released.set()
         frozen.process.send_signal(signal.SIGCONT)
@@ -176,12 +176,18 @@ def test_a_frozen_worker_loses_its_share_but_no_result(tmp_path):
 
 @pytest.mark.slow
 def test_a_worker_that_returns_in_a_later_stage_settles_and_works_again(tmp_path):
+    def hold_the_next_stage(entry):
+        if entry.stage == 3:
+            server.released.clear()
+            return "hold"
+        return None
+
     with LedgerServer(lambda entry: entry.stage > 1 and "hold") as server, Processes() as processes:
         master, port = remote(processes, server, tmp_path, 2, "--concurrency", "4,6", "--requests", 200)
         frozen, _ = named(processes, port, "frozen"), named(processes, port, "steady")
         master.until(lambda: sent_by(server, "frozen"))
         frozen.process.send_signal(signal.SIGSTOP)
-        server.behave = lambda entry: (entry.stage == 3 and server.released.clear()) or (entry.stage == 3 and "hold")
+        server.behave = hold_the_next_stage
         server.released.set()
         master.until(lambda: server.stage(3))
         frozen.process.send_signal(signal.SIGCONT)
@@ -251,3 +257,39 @@ def test_a_worker_brings_nothing_of_a_dead_master_to_the_next(tmp_path):
             assert (second.wait(), worker.wait()) == (0, 0)
         assert server.in_flight == 0
     hold_exactly(tmp_path / "second", other)
+
+
+@pytest.mark.slow
+def test_lost_and_repeated_messages_change_no_count(tmp_path):
+    unreliable = """import random, toolsoak.engine.protocol as p, locust.runners as r
+p.RESEND_SECONDS, p.GIVE_UP_AFTER, chance = 0.03, 1000, random.Random({})
+def faulty(call):
+    return lambda *args: [call(*args) for _ in range(chance.choice((0, 1, 1, 2)))]
+r.WorkerRunner.send_message = faulty(r.WorkerRunner.send_message)
+r.WorkerRunner.handle_message = faulty(r.WorkerRunner.handle_message)
+r.CONNECT_TIMEOUT = 0.5"""
+    with LedgerServer() as server, Processes() as processes:
+        options = ("--workload", "agent", "--concurrency", "2,9,3", "--requests", 60)
+        master, port = remote(processes, server, tmp_path, 3, *options)
+        for seed in range(3):
+            processes.worker(port, command=patched(unreliable.format(seed)))
+        master.wait()
+    assert len(hold_exactly(tmp_path, server)) == 300
+    assert all(server.peak(number) <= level for number, level in enumerate((1, 2, 9, 3, 1), 1))
+
+
+@pytest.mark.slow
+def test_a_frozen_master_blames_no_worker(tmp_path):
+    with LedgerServer() as server, Processes() as processes:
+        master = processes.master(server.url, tmp_path, *OPEN_ENDED)
+        master.until(lambda: server.stage(LOADED))
+        master.process.send_signal(signal.SIGSTOP)
+        time.sleep(8)
+        cli.wait_for(lambda: not server.in_flight)
+        before = len(server.load)
+        master.process.send_signal(signal.SIGCONT)
+        master.until(lambda: len(server.load) > before + 20)
+        assert interrupt(master, server) == 3
+    hold_exactly(tmp_path, server)
+    assert "The master, not the server, stalled" in master.text
+    assert "was silent" not in master.text

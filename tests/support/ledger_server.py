@@ -53,7 +53,7 @@ class LedgerServer:
         self.behave, self.in_preflight = behave or (lambda entry: None), False
         self.seconds, self.key, self.keep_alive = seconds, key, keep_alive
         self.response_headers = lambda entry: {}
-        self.redirect_to = None
+        self.redirect_to, self.detokenize_stalls = None, False
         self.entries, self.seen = [], []  # `seen` has the path and headers of every request
         self.in_flight = 0
         self.released = threading.Event()  # ends every "hold"
@@ -122,6 +122,8 @@ class LedgerServer:
         if request.path == "/v1/models":
             return web.json_response({"data": [{"id": MODEL, "max_model_len": 32768}]})
         if request.path == "/detokenize":
+            if self.detokenize_stalls:
+                await asyncio.Future()
             return web.json_response({"prompt": decode((await request.json())["tokens"])})
         if request.path != "/v1/chat/completions":
             return web.Response(status=404, text=_echo(request))
@@ -217,7 +219,18 @@ class LedgerServer:
         await self._repeat(request, entry, itertools.repeat(b": ping\n\n"), 0.05)
 
     async def _do_trickle(self, request, entry, answer):
-        await self._repeat(request, entry, (_event(f"{n * 7919} ") for n in itertools.count()), 0.05)
+        await self._repeat(request, entry, _endless_events(), 0.5)
+
+    async def _do_ramble(self, request, entry, answer):
+        await self._repeat(request, entry, _endless_events(), 0.0005)
+
+    async def _do_dawdle(self, request, entry, answer):
+        """A sound answer that takes 8 s."""
+        response, frames = await self._open(request, entry), _frames(entry, answer)
+        for frame in frames:
+            await response.write(frame)
+            await asyncio.sleep(8 / len(frames))
+        return response
 
     async def _do_flood(self, request, entry, answer):
         await self._repeat(request, entry, itertools.repeat(b": %s\n\n" % (b"x" * 65536)), 0)
@@ -259,8 +272,9 @@ def _frames(entry, answer):
     return [whole[:20], whole[20:]]
 
 
-def _event(content):
-    return b"data: %s\n\n" % json.dumps({"choices": [{"index": 0, "delta": {"content": content}}]}).encode()
+def _endless_events():
+    for number in itertools.count():
+        yield b'data: {"choices": [{"index": 0, "delta": {"content": "%d "}}]}\n\n' % (number * 7919)
 
 
 def _echo(request):

@@ -3,12 +3,14 @@
 import toolsoak.engine  # noqa: F401  (first: it patches the interpreter)
 
 # isort: split
+import contextlib
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import gevent
+from rich.console import Console
 
 from toolsoak.engine.launch import Launch
 from toolsoak.engine.session import Session
@@ -55,15 +57,9 @@ def conduct(procedure: Procedure, settings: Settings, access: Access, out: Path 
             address = f"{settings.master_bind_host}:{launch.master.server.port}"
             say(console, f"Waiting for {count(settings.expect_workers, 'worker')} at {address}.")
         gc.freeze()
-        with launch.session(plan, path, vocabulary) as session:
-            view = LiveView(console, session.progress)
-            drawing = gevent.spawn(_draw, view)
-            try:
-                launch.wait(session)
-                procedure.drive(session)
-            finally:
-                drawing.kill()
-                view.close()
+        with launch.session(plan, path, vocabulary) as session, showing(console, session):
+            launch.wait(session)
+            procedure.drive(session)
     finally:
         launch.close()
     return finish(session, access, decode)
@@ -71,20 +67,33 @@ def conduct(procedure: Procedure, settings: Settings, access: Access, out: Path 
 
 def finish(session: Session, access: Access, decode: tokenizer.Decode | None = None) -> Summary:
     """Writes and shows the reports of a closed session, and gives Prometheus the final figures."""
+    console = open_console()
+    if session.unwritten:
+        say(console, session.unwritten, "yellow")
     summary, examples = conclude(session.path, strict=False)
     session.progress.verdict, session.progress.onset = summary.verdict, summary.onset_concurrency
-
-    def wind_up() -> None:
-        if not session.halted:
-            save_prompts(session.path, session.plan, access, decode, [example.exchange for example in examples])
-        session.exporter.linger()
-
-    session.interrupted.clear()
-    gevent.wait([gevent.spawn(wind_up), session.interrupted], count=1)  # the verdict is out, so Ctrl-C cuts this short
+    session.interrupted.clear()  # the verdict is out, so another Ctrl-C cuts the rest short
+    if not session.halted:
+        exchanges = [example.exchange for example in examples]
+        saving = gevent.spawn(save_prompts, session.path, session.plan, access, decode, exchanges)
+        gevent.wait([saving, session.interrupted], count=1)
+    session.exporter.linger(lambda text: say(console, text, "dim"), until=session.interrupted.is_set)
     return summary
 
 
-def _draw(view: LiveView) -> None:
-    while True:
-        view.refresh()
-        gevent.sleep(_REFRESH_SECONDS)
+@contextlib.contextmanager
+def showing(console: Console, session: Session) -> Iterator[None]:
+    """Keeps the session's progress and messages on the console."""
+    view = LiveView(console, session.progress)
+
+    def draw() -> None:
+        while True:
+            view.refresh()
+            gevent.sleep(_REFRESH_SECONDS)
+
+    drawing = gevent.spawn(draw)
+    try:
+        yield
+    finally:
+        drawing.kill()
+        view.close()

@@ -1,6 +1,6 @@
 """A run under the stock `locust` command: Locust decides how many users there are, and each count is a stage."""
 
-from .conduct import finish
+from .conduct import finish, showing
 
 # isort: split
 import logging
@@ -40,6 +40,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "metrics-port": {"default": None, "type": int, "help": "0 for none"},
     "metrics-host": {"default": "127.0.0.1", "help": "Where metrics are served"},
 }
+_BRIEFING_SECONDS = 5
 _UNUSABLE, _INCONCLUSIVE = 2, EXIT_CODES["inconclusive"]
 
 
@@ -60,6 +61,7 @@ class _Conductor:
 
     def __init__(self, host: stock.Host) -> None:
         self._host, self._console = host, open_console()
+        self._console.is_interactive = False  # a table that redraws would fight Locust's own output
         self._given = SimpleNamespace(**vars(host.options))  # on the command line
         self._exporter: Exporter | None = None
         self._driver: gevent.Greenlet | None = None
@@ -93,7 +95,8 @@ class _Conductor:
             self._session = session
             session.fleet.take_over(self._host.standby)
             try:
-                self._drive(session)
+                with showing(self._console, session):
+                    self._drive(session)
             finally:
                 self._session = None
                 self._host.stand_by()
@@ -144,6 +147,7 @@ class _Conductor:
         def stopping() -> bool:
             return self._stopping
 
+        session.await_briefing(len(self._host.standby.nodes), _BRIEFING_SECONDS)
         for stage in session.plan.stages:
             if stage.role == "reference":
                 learn(session, stage, stopping)

@@ -105,6 +105,7 @@ class Fleet:
         self.nudge()
 
     def begin(self, ledger: Ledger) -> None:
+        self.find_lost()
         self.ledgers.append(ledger)
         for peer in self.peers.values():
             peer.slots = peer.held = peer.stage_ticks = 0
@@ -123,9 +124,12 @@ class Fleet:
 
     def find_lost(self) -> None:
         now = time.monotonic()
-        stalled, self._checked = now - self._checked > 2, now
+        absence, self._checked = now - self._checked, now
+        if absence > protocol.ORDERS_LAST and self.ledgers and not self.ledgers[-1].closed:
+            text = f"The master, not the server, stalled for {absence:.0f} s in {self.ledgers[-1].stage.name}."
+            self._listener.incident("note", f"{text} The load paused meanwhile.")
         for peer in self.live.values():
-            if stalled:  # we were the deaf one
+            if absence > 2:  # we were the deaf one
                 peer.heard = now
             elif now - peer.heard > protocol.LOST_AFTER:
                 peer.lost = True

@@ -34,7 +34,8 @@ class Detokenizer:
         self._model, self.route = server.model, Route(server.root, access)
         self._head = self.route.head(f"{server.root}/detokenize")
         self._waiting: deque[tuple[Sequence[int], Done]] = deque()
-        self._tokens = self._running = self._failures = 0
+        self._running: set[gevent.Greenlet] = set()
+        self._tokens = self._failures = 0
         self.width = 4  # calls at a time
 
     def decode(self, ids: Sequence[int], done: Done) -> None:
@@ -43,11 +44,15 @@ class Detokenizer:
             return
         self._waiting.append((ids, done))
         self._tokens += len(ids)
-        if self._running < self.width:
-            self._running += 1
-            gevent.spawn_raw(self._work)
+        if len(self._running) < self.width:
+            self._running.add(gevent.spawn_raw(self._work))
 
-    def give_up(self) -> None:
+    def hang_up(self) -> None:
+        self._give_up()
+        for caller in self._running:
+            gevent.kill(caller, TimeoutError)
+
+    def _give_up(self) -> None:
         while self._waiting:
             ids, done = self._waiting.popleft()
             self._tokens -= len(ids)
@@ -62,9 +67,9 @@ class Detokenizer:
                 done(text)
                 self._failures = self._failures + 1 if text is None else 0
                 if self._failures >= _MAX_FAILURES_IN_A_ROW:
-                    self.give_up()
+                    self._give_up()
         finally:
-            self._running -= 1
+            self._running.discard(gevent.getcurrent())
 
     def _ask(self, ids: Sequence[int]) -> str | None:
         body, connection = msgspec.json.encode({"model": self._model, "tokens": list(ids)}), None

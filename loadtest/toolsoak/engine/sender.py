@@ -12,12 +12,14 @@ from toolsoak.target.access import Access
 from toolsoak.workload.requests import RequestBuilder
 from toolsoak_validators import Ending, Exchange, Judge
 from toolsoak_validators.limits import MAX_EVENT_BYTES
+from toolsoak_validators.request import Ask
 
 from .pacing import Pacer
 from .transport import BLOCK, Connection, Route
 
-#: A response may take this many times the idle time-out in all, so that a trickle ends too.
-TOTAL_TIMEOUTS = 12
+#: A response may take this many times the idle time-out in all, so that a trickle ends too. Each event that the
+#: request's token cap explains adds to that, so that a long answer at a model's pace is never cut.
+TOTAL_TIMEOUTS, _SECONDS_PER_EVENT, _ASSUMED_CAP = 12, 0.2, 32_768
 _EVENTS_BEFORE_HANG_UP = 4  # few, because a loaded server merges its events
 _AFTER_DONE_SECONDS = 1.0
 _PLAIN_BYTES = 16 << 10
@@ -122,7 +124,9 @@ class Sender:
                 turn_ends = response.received + BLOCK
                 gevent.sleep(0.001)
             if judge.events > events:  # comments and blank lines are no progress
-                events, deadline = judge.events, min(now + timeout, last)
+                events, deadline = judge.events, now + timeout
+                if deadline > last:
+                    deadline = min(deadline, last + _time_earned(attempt.exchange, events))
             if judge.finished:
                 deadline = min(deadline, now + _AFTER_DONE_SECONDS) if judge.done else deadline
             elif hang_up:
@@ -137,6 +141,11 @@ class Sender:
             attempt.end = now
         elif judge.finished:
             pacer.record(judge.events, attempt.end - attempt.first)
+
+
+def _time_earned(exchange: Exchange, events: int) -> float:
+    cap = Ask(exchange).max_tokens or _ASSUMED_CAP
+    return events * _SECONDS_PER_EVENT if events <= 1.25 * cap + 16 else 0.0  # a token may bring two events
 
 
 def _ending(error: OSError, status: int) -> Ending:

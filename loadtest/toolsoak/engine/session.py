@@ -73,6 +73,7 @@ class Session:
         self._writer, self._writing = RunWriter(path, plan), Semaphore()
         self.fleet = Fleet(runner, self, plan, tokenizer)
         self.halted: IncidentKind | None = None
+        self.unwritten = ""  # what the folder itself cannot tell
         #: Sees each saved exchange. It returns whether the run folder should keep it.
         self.keep_evidence: Callable[[Evidence], bool] = lambda _: True
         self._issued: dict[int, int] = {}
@@ -129,7 +130,11 @@ class Session:
         count = len(self.fleet.live)
         self._in_thread(self._writer.write_plan)
         self.fleet.brief_again()
-        deadline = time.monotonic() + NO_WORKER_SECONDS
+        self.await_briefing(count, NO_WORKER_SECONDS)
+
+    def await_briefing(self, count: int, seconds: float) -> None:
+        """Gives workers that are already there time to take the plan in."""
+        deadline = time.monotonic() + seconds
         while len(self.fleet.live) < count and not self.halted and time.monotonic() < deadline:
             self.pause()
 
@@ -186,7 +191,7 @@ class Session:
         try:
             self._in_thread(self._writer.close)
         except OSError as error:
-            self.progress.messages.append(f"The last results could not be written: {_reason(error)}.")
+            self.unwritten = f"The last results could not be written: {_reason(error)}."
 
     def dismiss_workers(self) -> None:
         """Waits until each has heard or is lost, so that one that died in the last seconds is noticed too."""

@@ -20,6 +20,7 @@ BLOCK = 1 << 18
 _MAX_HEAD_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
 _IDLE_SECONDS = 0.25
+_LAST_LOOK_SECONDS = 0.001
 _NO_REUSE_SECONDS = 600
 _RESOLVE_SECONDS = 30
 
@@ -71,7 +72,12 @@ class Connection:
         """Waits for bytes and returns the body among all that have arrived. Raises OSError if the response is cut."""
         sock, response = self.socket, self.response
         sock.settimeout(timeout)
-        data = sock.recv(BLOCK)
+        try:
+            data = sock.recv(BLOCK)
+        except TimeoutError:
+            # In a process that was frozen the timer fires first, though the server answered in time.
+            sock.settimeout(_LAST_LOOK_SECONDS)
+            data = sock.recv(BLOCK)
         if not data:
             if not response.status or b"content-length" in response.headers or b"transfer-encoding" in response.headers:
                 raise ConnectionError("the server closed the connection")

@@ -251,7 +251,7 @@ class Worker:
         for user in list(self._active):
             gevent.kill(user, HangUp)
         for detokenizer in self._kit.detokenizers if self._kit else ():
-            detokenizer.give_up()
+            detokenizer.hang_up()
 
     def _is_settled(self) -> bool:
         """Whether nothing is left of the last briefing. It may have been another run's, even another master's."""
