@@ -20,7 +20,7 @@ def failed(out, fault, *options, interval="0.1ms"):
     ("fault", "workload", "where"),
     [
         ("garbage-tokens,only=long-output", "default", ("output", "long")),
-        ("repetition-loop,only=long-context", "long-context", ("context", "long")),
+        ("repetition-loop,only=long-context", "default", ("context", "long")),
         ("special-token-leak,only=after-abort", "default", ("after_abort", "yes")),
         ("garbage-tokens,only=cache-hit,rate=0.5", "default", ("cached_prefix", "yes")),
         ("empty-reply,only=later-turn,rate=0.5", "agent", ("turn", "later")),
@@ -60,7 +60,14 @@ def test_crossed_answers_always_fail_and_name_both_requests(tmp_path):
     pairs = [
         (one["id"], re.search(r"ts\w+-\d+-\d+", finding["detail"])[0])
         for one in evidence(tmp_path)
-        for finding in one["findings"]
+        for finding in one["context"]["findings"]
         if finding["symptom"] == "foreign-text"
     ]
     assert any(worker[victim] != worker.get(source, worker[victim]) for victim, source in pairs)
+
+
+@pytest.mark.parametrize("workload", ["long-context", "agent", "parser"])
+def test_every_preset_passes_on_a_healthy_server(tmp_path, workload):
+    with simulate("--context-length", 40_000) as url:
+        done = run(url, tmp_path, "--workload", workload, "--concurrency", 1, "--requests", 110)
+    assert done.code == 0, done.text
