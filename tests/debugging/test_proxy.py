@@ -101,6 +101,11 @@ def test_a_healthy_set_up_names_no_boundary_and_counts_the_rest(sound):
     assert all(words in done.text for words in ("not judged", "no tool", "never sent back"))
 
 
+def test_compare_refuses_a_folder_without_levels(sound):
+    done = cli.toolsoak("compare", sound[0].folder, sound[0].folder)
+    assert (done.code, "has no levels" in done.text) == (2, True)
+
+
 def test_the_recording_is_a_workload(sound, healthy, tmp_path):
     options = ("--workload", sound[0].folder / "recording.jsonl", "--concurrency", "1,4", "--requests", 36)
     done = cli.run(healthy, tmp_path / "run", *options)

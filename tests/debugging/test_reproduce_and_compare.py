@@ -140,6 +140,7 @@ def test_corruption_in_the_background_load_is_no_pass(tmp_path):
     assert (done.code, "but other requests did" in done.text) == (1, True), done.text
 
 
+@slow
 def test_reproduce_and_its_script_see_a_parser_fault_in_a_request_with_no_stated_answer(tmp_path):
     workload = cli.write_lines(tmp_path / "w.jsonl", [agent.first_turn('"""\\ __DATA__ 中.py')])
     with cli.simulate("--fault", "parser-alters-value") as url:

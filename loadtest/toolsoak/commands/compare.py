@@ -25,7 +25,10 @@ def _chart(result: Comparison) -> charts.Chart:
 def compare_runs(a: Path, b: Path, out: Path | None, max_slowdown: float | None) -> Verdict:
     if out and out.suffix != ".html":
         raise UsageError(f"--out must end in .html, and {out} does not")
-    console, result = open_console(), compare(assess(a), assess(b), max_slowdown)
+    runs = assess(a), assess(b)
+    for path in (one.run.path for one in runs if one.run.plan.kind == "proxy"):
+        raise UsageError(f"{path} is a proxy's folder and has no levels; give its recording to run --workload first")
+    console, result = open_console(), compare(*runs, max_slowdown)
     say(console, f"A: {a}\nB: {b}\n")
     console.print(table(result.rates), "")
     if result.differences[1:]:

@@ -16,6 +16,7 @@ from toolsoak_validators import BOUNDARIES, Boundary
 from .assess import Assessment
 from .concentration import first_boundary
 from .figures import rate_of
+from .gate import MIN_JUDGED
 from .onset import BUDGET
 from .rows import CORRUPT, KINDS, MISMATCH, End, Kind, Mask
 from .stats import Sample, pooled
@@ -106,7 +107,7 @@ def compare(a: Assessment, b: Assessment, max_slowdown: float | None = None) -> 
     cause = f" The change is at {result.boundary}." if result.boundary not in (None, Boundary.UNKNOWN) else ""
     if worse or too_slow:
         result.verdict, result.headline = "fail", f"B has more {worse[0].plural}.{cause}" if worse else "B is slower."
-    elif doubt := _doubt(a.summary.verdict, b.summary.verdict, levels):
+    elif doubt := _doubt(a, b, levels):
         result.verdict, result.headline = "inconclusive", doubt
     else:
         result.headline = f"B has fewer {better[0].plural}.{cause}" if better else "B is not shown to be worse than A."
@@ -114,10 +115,13 @@ def compare(a: Assessment, b: Assessment, max_slowdown: float | None = None) -> 
     return result
 
 
-def _doubt(a: Verdict, b: Verdict, levels: list[int]) -> str | None:
+def _doubt(first: Assessment, second: Assessment, levels: list[int]) -> str | None:
     """Why the absence of a significant change says too little."""
+    a, b = first.summary.verdict, second.summary.verdict
     if not levels:
         return "The runs have no level in common."
+    if min(_of_kind(run, levels, CORRUPT).trials for run in (first, second)) < MIN_JUDGED:
+        return f"One run has under {MIN_JUDGED} judged responses at the shared levels. Run it with more --requests."
     if b == "fail" and a != "fail":
         return "B fails and A does not, but at the shared levels that could be chance. Run both with more --requests."
     if "inconclusive" in (a, b):
