@@ -16,7 +16,7 @@ def locust(bench):
 def rate(command, interval):
     with target(EVENTS, interval=interval) as bench:
         ready = holds(LEVEL) if interval else lambda stats: stats["responses"] > 2000
-        window = measure(bench, command(bench), ready, 3, 10)
+        window = measure(bench, command(bench), ready, 2, 6)
     return window.responses / window.cpu
 
 

@@ -74,9 +74,13 @@ class Target:
             connection.times.append(time.monotonic())
             self.in_flight, self.busy = self.in_flight - 1, self.busy + connection.times[-1]
 
-    def step(self):
+    async def step(self):
         writes, last = self.writes, len(self.writes) - 1
-        for connection, index in list(self.active.items()):
+        for number, connection in enumerate(list(self.active)):
+            if number % 64 == 63:
+                await asyncio.sleep(0)  # a request that waits unread would count against the client
+            if (index := self.active.get(connection)) is None:
+                continue
             self.active[connection] = index + 1
             if index < 0:
                 continue
@@ -156,7 +160,7 @@ async def serve(args):
     while True:
         due = max(due + (args.interval or 3600), loop.time())
         await asyncio.sleep(due - loop.time())
-        target.step()
+        await target.step()
 
 
 if __name__ == "__main__":

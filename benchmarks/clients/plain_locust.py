@@ -10,7 +10,7 @@ BODY = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "
 class Reader(HttpUser):
     @task
     def read(self):
-        with self.client.post("/v1/chat/completions", json=BODY, stream=True) as response:
-            for line in response.iter_lines(chunk_size=None):
-                if line.startswith(b"data: {"):
-                    json.loads(line[6:])
+        response = self.client.post("/v1/chat/completions", json=BODY, stream=True)
+        for line in response.iter_lines(chunk_size=None):
+            if line.startswith(b"data: {"):
+                json.loads(line[6:])

@@ -34,6 +34,7 @@ class Equipment:
         self.senders = [Sender(self.plan, server, access) for server in servers]
         self.detokenizers = [Detokenizer(server, access) for server in servers]
         self.decode = tokenizer.decoder(briefing.tokenizer) if briefing.tokenizer else None
+        self.pacers: defaultdict[tuple[int, int, int], Pacer] = defaultdict(Pacer)  # by case, turn and server
         hosts = [urlsplit(server.root).netloc for server in servers]
         self.replicas = hosts if len(set(hosts)) == len(hosts) else [server.root for server in servers]
         header = self.plan.settings.replica_header
@@ -58,7 +59,8 @@ class Player:
         self._cases = equipment.plan.cases
         self.deck = deck(self._cases, stage, equipment.plan.settings.seed)
         self._offset = clock_offset  # fixed for the stage, so that its rows keep their order
-        self._pacers: defaultdict[tuple[int, int, int], Pacer] = defaultdict(Pacer)
+        for (_, _, server), pacer in equipment.pacers.items():
+            pacer.change_load(counts_tokens=equipment.plan.servers[server].raw != "off")
         self._sampler = evidence.Sampler()
 
     def turns_from(self, index: int) -> int:
@@ -75,7 +77,7 @@ class Player:
         sender = kit.senders[server]
         attempt = Attempt(sender.builder.build(case, self.stage.number, index, earlier))
         try:
-            sender.send(attempt, self._pacers[number, turn, server], case.hang_up)
+            sender.send(attempt, kit.pacers[number, turn, server], case.hang_up)
         finally:
             start = attempt.start
             result = Result(

@@ -133,14 +133,15 @@ class Sender:
                 if attempt.first and events >= _EVENTS_BEFORE_HANG_UP:
                     attempt.ending = "aborted"
                     return
-            elif len(data) < BLOCK // 2 and events and (pause := pacer.pause(events, size, now - attempt.first)):
-                gevent.sleep(pause)
+            elif events and len(data) < BLOCK // 2:
+                if pause := pacer.pause(len(judge.token_ids) or events, size, attempt.first, now):
+                    gevent.sleep(pause)
             if now >= deadline:
                 raise TimeoutError("no event in time" if deadline < last else "the response never ends")
         if not attempt.first:
             attempt.end = now
         elif judge.finished:
-            pacer.record(judge.events, attempt.end - attempt.first)
+            pacer.record(len(judge.token_ids) or judge.events, attempt.end - attempt.first)
 
 
 def _time_earned(exchange: Exchange, events: int) -> float:

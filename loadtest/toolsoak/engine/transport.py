@@ -17,6 +17,7 @@ from toolsoak import __version__
 from toolsoak.target.access import Access, basic_credentials, proxy_for
 
 BLOCK = 1 << 18
+_BUFFER = memoryview(bytearray(BLOCK))  # shared: no other greenlet runs between a read and its parsing
 _MAX_HEAD_BYTES = 1 << 20
 _CONNECT_SECONDS = 30
 _IDLE_SECONDS = 0.25
@@ -73,21 +74,21 @@ class Connection:
         sock, response = self.socket, self.response
         sock.settimeout(timeout)
         try:
-            data = sock.recv(BLOCK)
+            size = sock.recv_into(_BUFFER)
         except TimeoutError:
             # In a process that was frozen the timer fires first, though the server answered in time.
             sock.settimeout(_LAST_LOOK_SECONDS)
-            data = sock.recv(BLOCK)
-        if not data:
+            size = sock.recv_into(_BUFFER)
+        if not size:
             if not response.status or b"content-length" in response.headers or b"transfer-encoding" in response.headers:
                 raise ConnectionError("the server closed the connection")
             response.complete, response.keep_alive = True, False
             return b""
         if self.tls:
-            data = self._drain(data)
-        response.received += len(data)
+            size = self._drain(size)
+        response.received += size
         try:
-            response.parser.feed_data(data)  # type: ignore[union-attr]
+            response.parser.feed_data(_BUFFER[:size])  # type: ignore[union-attr]
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             if not response.complete:
                 raise ConnectionError(f"the answer is not HTTP: {error}") from None
@@ -98,17 +99,15 @@ class Connection:
         response.parts.clear()
         return body
 
-    def _drain(self, first: bytes) -> bytes:
+    def _drain(self, size: int) -> int:
         """One TLS read gives one record, which may be a single event."""
-        parts, size = [first], len(first)
         self.socket.settimeout(0)
         try:
-            while size < BLOCK and (part := self.socket.recv(16384)):
-                parts.append(part)
-                size += len(part)
+            while size < BLOCK and (more := self.socket.recv_into(_BUFFER[size:])):
+                size += more
         except OSError:  # nothing more has arrived, or the next read meets the same failure
             pass
-        return b"".join(parts)
+        return size
 
     def is_open(self) -> bool:
         """Whether the server has neither closed this idle connection nor written to it."""
