@@ -57,10 +57,10 @@ class Bench:
     def get(self, path):
         return self.http.get(self.url + path).json()
 
-    def toolsoak(self, level, *options):
+    def toolsoak(self, level, *options, workload=None):
         """`toolsoak run` with its defaults, but for a short ramp and a workload that this target answers rightly."""
         sizes = ["--concurrency", level, "--requests", 30, "--soak", "10m"]
-        files = ["--workload", self.workload, "--out", self.folder / "run", *self.trust]
+        files = ["--workload", workload or self.workload, "--out", self.folder / "run", *self.trust]
         return [*COMMAND, "run", "--base-url", self.url, *sizes, *files, *options]
 
 

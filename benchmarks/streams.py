@@ -36,6 +36,12 @@ def ours(kind, level=STREAMS, *options):
     return window, level
 
 
+def ours_all_wrong():
+    """The built-in mix, with its long prompts. The target's one answer is wrong for every case."""
+    with target() as bench:
+        return measure(bench, bench.toolsoak(STREAMS, workload="default"), holds(STREAMS), WARM_UP, SECONDS), STREAMS
+
+
 def aiohttp_loop():
     with target() as bench:
         command = [sys.executable, CLIENTS / "bare_aiohttp.py", bench.url, 10**6, STREAMS]
@@ -53,6 +59,7 @@ def main():
     clients = {
         "toolsoak": lambda: ours("call"),
         "toolsoak-raw": lambda: ours("ids"),
+        "toolsoak-default": ours_all_wrong,
         "toolsoak-2048": lambda: ours("call", 2048, "--workers", 1),
         "aiohttp": aiohttp_loop,
         **{name: lambda name=name: peer(name) for name in PEER_OPTIONS},

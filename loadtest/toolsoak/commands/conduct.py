@@ -48,6 +48,7 @@ def conduct(procedure: Procedure, settings: Settings, access: Access, out: Path 
     decode = tokenizer.decoder(vocabulary) if vocabulary else None
     launch = Launch(settings, access, procedure.top_level)
     try:
+        say(console, "Preflight: trying a few requests, one at a time.", "dim")
         plan = preflight(settings, access, procedure.cases, decode)
         procedure.lay_out(plan)
         show_plan(console, plan)
