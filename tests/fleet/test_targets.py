@@ -131,7 +131,15 @@ def test_the_run_goes_on_after_a_restart(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"keep_alive": 0.01}, {"behave": lambda _: "close-after"}], ids=["idle", "always"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"keep_alive": 0.01},
+        {"behave": lambda _: "close-after"},
+        {"behave": lambda entry: "close-after" if entry.stream else "whole"},
+    ],
+    ids=["idle", "always", "streams"],
+)
 def test_closed_connections_are_no_errors(tmp_path, options):
     with LedgerServer(**options) as server:
         done = cli.run(server.url, tmp_path, *SHORT)

@@ -88,6 +88,7 @@ def test_a_seed_gives_the_same_requests_with_fresh_markers(healthy, tmp_path):
 
 def test_a_config_file_with_flags_that_win(paced, tmp_path):
     text = f'base-url = "{paced}"\nconcurrency = [1, 4, 2, 4]\nduration = "1h"\nworkload = "quick"\nout = "here"\n'
+    (tmp_path / "quick").mkdir()  # a preset's name is never a path
     (tmp_path / "run.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     done = toolsoak("run", "--config", tmp_path / "run.toml", "--requests", 32, "--metrics-port", 0)
     stages = [(stage["name"], stage["requests"]) for stage in summary(tmp_path / "here")["stages"]]

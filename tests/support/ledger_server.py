@@ -175,6 +175,10 @@ class LedgerServer:
             await (response.write_eof if piece is pieces[-1] else response.write)(piece)
         return response
 
+    async def _do_whole(self, request, entry, answer):
+        """With a Content-Length, not in chunks."""
+        return web.Response(body=answer.whole(), content_type="application/json")
+
     async def _do_hold(self, request, entry, answer):
         while not self.released.is_set():
             await asyncio.sleep(0.01)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from support.imagined import CASES, episodes, from_level, imagine, steady
+from toolsoak.plan import Case
 from toolsoak.verdict.rows import End
+from toolsoak_validators import Exchange
 
 RUNS = [pytest.param(40, id="few"), pytest.param(500, id="many", marks=pytest.mark.slow)]
 FAMILY = np.array([case.family for case in CASES])
@@ -90,12 +92,6 @@ def test_heavy_cases_that_fail_only_under_load_are_load_dependent():
     assert (run.load_dependent, run.onset_concurrency) == (True, 64)
 
 
-def test_a_fault_at_one_odd_level_fails():
-    assert (
-        imagine(lambda rng, stage, start, case: np.full(len(start), 0.3 * (stage.concurrency == 33))).verdict == "fail"
-    )
-
-
 @pytest.mark.parametrize(
     ("rate", "verdict"), [(0.0005, "pass"), (0.0095, "inconclusive"), (0.05, "fail")], ids=["under", "near", "above"]
 )
@@ -140,3 +136,59 @@ def test_a_soak_shows_an_episode_with_its_start_and_end():
 @pytest.mark.parametrize("noise", [steady(0.02), episodes(0.02, 10)], ids=["steady", "episodes"])
 def test_a_long_noisy_soak_passes(noise):
     assert count(20, lambda run: run.verdict, noise, soak=3600, concurrency=[1, 8]) == {"pass": 20}
+
+
+def only(chosen, rate=1.0):
+    return lambda rng, stage, start, case: np.where(chosen(stage, case), rate, 0.0)
+
+
+def test_a_case_of_the_users_does_not_raise_the_limit_of_the_built_in_ones():
+    cases = [*CASES, Case(id="own", family="user", recorded=Exchange(request={}, expected_calls=[]))]
+    assert imagine(steady(0.35), cases=cases).verdict == "fail"
+    assert imagine(only(lambda _, case: case == len(CASES), 0.35), cases=cases).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("end", "verdict"),
+    [(End.SERVER_ERROR, "fail"), *((end, "inconclusive") for end in (End.OVERLOAD, End.REFUSED, End.TRUNCATED))],
+)
+def test_one_case_that_never_gets_an_answer_is_no_pass(end, verdict):
+    run = imagine(only(lambda _, case: case == len(CASES) - 1), end)
+    assert run.verdict == verdict
+    assert " with " in run.reasons[0]
+
+
+def test_the_soak_is_compared_with_the_ramp():
+    run = imagine(only(lambda stage, _: stage.role == "soak", 0.3), End.TRUNCATED, concurrency=[1, 8], soak=500)
+    assert (run.verdict, run.shifts[0].shape) == ("fail", "decay")
+
+
+def test_a_soak_above_the_ramp_can_be_the_onset():
+    run = imagine(from_level(64, 0.04), concurrency=[1, 8], soak=200, soak_concurrency=64)
+    assert (run.verdict, run.onset_concurrency) == ("fail", 64)
+    assert all(stage.requests < 1000 for stage in run.stages if stage.role == "confirm")
+
+
+def test_a_fault_in_heavy_cases_that_starts_at_a_fixed_time_is_persistent():
+    run = imagine(only(lambda stage, case: HEAVY[case] & (stage.number >= 7), 0.9), End.CORRUPT)
+    assert (run.load_dependent, run.persistent_since is not None) == (None, True)
+
+
+def test_a_stray_corrupt_response_does_not_hide_an_onset():
+    def chance(rng, stage, start, case):
+        return (start == 5) * 1.0 if stage.number == 1 else from_level(16, 0.3)(rng, stage, start, case)
+
+    run = imagine(chance, lambda stage: End.CORRUPT if stage.number == 1 else End.MISMATCH)
+    assert (run.outcomes["corrupt"], run.onset_concurrency) == (1, 16)
+
+
+def test_a_tolerated_rise_passes_with_its_onset():
+    run = imagine(from_level(64, 0.02), End.CORRUPT, max_corruption_rate=0.05)
+    assert (run.verdict, run.load_dependent, run.onset_concurrency) == ("pass", True, 64)
+
+
+@pytest.mark.parametrize(("level", "rate", "end"), [(3, 0.4, End.TRUNCATED), (33, 0.12, End.MISMATCH)])
+def test_a_fault_at_one_level_is_not_diluted_by_those_above(level, rate, end):
+    assert count(20, lambda run: run.verdict, only(lambda stage, _: stage.concurrency == level, rate), end) == {
+        "fail": 20
+    }

@@ -38,7 +38,7 @@ def test_every_expected_call_fits_its_tool_and_carries_the_marker(preset, seed, 
             assert exchange.marker in call.arguments.values()
 
 
-@pytest.mark.parametrize("length", [4096, 8192, 32_768, 1_000_000])
+@pytest.mark.parametrize("length", [2048, 4096, 8192, 32_768, 1_000_000])
 @pytest.mark.parametrize("preset", ["default", "long-context", "agent"])
 def test_cases_fit_the_context(preset, length):
     cases = list(preset_cases(preset, length))

@@ -135,7 +135,9 @@ def _config_value(path: Path, key: str, option: click.Option, value: Any) -> Any
         raise UsageError(f"{path}: {key!r} must be a single value")
     texts = [str(one) for one in values]
     if option.name in _PATH_KEYS:  # relative to the file, wherever the command is run
-        beside = [path.parent / text for text in texts]
+        from toolsoak.workload.presets import PRESETS
+
+        beside = [Path(text) if option.name == "workload" and text in PRESETS else path.parent / text for text in texts]
         texts = [
             str(near) if near.exists() or option.name == "out" else text
             for text, near in zip(texts, beside, strict=True)

@@ -33,6 +33,11 @@ def run(settings: Settings, access: Access, out: Path | None, kind: str = "run")
 
 def _lay_out(plan: Plan) -> None:
     plan.stages = schedule.stages(plan.settings, plan.cases, speed(plan))
+    if thin := [stage.name for stage in schedule.too_short(plan.stages, plan.cases, speed(plan))]:
+        plan.notes.append(
+            f"At the speed seen in preflight, {', '.join(thin)} would get under the {schedule.MIN_JUDGED} responses "
+            "that a pass needs. Allow more time, or use --workload quick."
+        )
     if stage := reference_stage(plan, plan.stages):
         plan.stages.insert(0, stage)
 
@@ -40,13 +45,8 @@ def _lay_out(plan: Plan) -> None:
 def reference_stage(plan: Plan, stages: list[Stage]) -> Stage | None:
     """Samples the cases without expected calls, as far as the stages will draw them."""
     longest = max(stages, key=lambda stage: stage.requests or math.inf)
-    drawn = {number for number, _ in deck(plan.cases, longest, plan.settings.seed)[: longest.requests]}
-    recorded = {number: plan.cases[number].recorded for number in sorted(drawn)}
-    mix = {number: 1 for number, exchange in recorded.items() if exchange and exchange.expected_calls is None}
-    size = reference.SAMPLES * len(mix)
-    return (
-        Stage(name="reference", role="reference", concurrency=1, requests=size, mix=mix, keep_all=True) if mix else None
-    )
+    drawn = (number for number, _ in deck(plan.cases, longest, plan.settings.seed)[: longest.requests])
+    return schedule.reference(plan.settings, plan.cases, drawn, speed(plan))
 
 
 def _drive(session: Session) -> None:

@@ -35,7 +35,7 @@ def preview(names: list[str], samples: int, seed: int, context_length: int, as_j
         shares = Counter((plan.cases[number].family, plan.cases[number].heavy) for number, _ in order)
         rows = [[family + " (heavy)" * heavy, f"{n:,}"] for (family, heavy), n in shares.most_common()]
         console.print(table([["family", "requests in a round"], *rows]))
-        unknown = sum(case.recorded is not None and case.recorded.expected_calls is None for case in plan.cases)
+        unknown = sum(case.needs_reference for case in plan.cases)
         say(
             console,
             f"{count(len(plan.cases), 'case')}" + (f"; {unknown:,} will learn a reference." if unknown else "."),

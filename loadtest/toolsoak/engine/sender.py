@@ -134,7 +134,8 @@ class Sender:
                     attempt.ending = "aborted"
                     return
             elif events and len(data) < BLOCK // 2:
-                if pause := pacer.pause(len(judge.token_ids) or events, size, attempt.first, now):
+                pause = pacer.pause(len(judge.token_ids) or events, size, attempt.first, now)
+                if pause:
                     gevent.sleep(pause)
             if now >= deadline:
                 raise TimeoutError("no event in time" if deadline < last else "the response never ends")

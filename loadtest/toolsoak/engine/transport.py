@@ -135,7 +135,8 @@ class Route:
         self._proxy_header = f"proxy-authorization: {credentials}\r\n" if credentials else ""
         self._idle: list[Connection] = []
         self._reuse_from = 0.0
-        self._keeps_alive = self._on_trial = False
+        # By whether the response was chunked, as llama.cpp keeps a connection open only after one that was not.
+        self._keeps_alive, self._on_trial = {True: False, False: False}, set[bool]()
         self._address: tuple[float, str] | None = None
 
     def head(self, url: str) -> bytes:
@@ -161,17 +162,19 @@ class Route:
             # The server may close some connections without saying so.
             self._reuse_from = now + _NO_REUSE_SECONDS
             self.close_idle()
-        if not (response.complete and response.keep_alive) or now < self._reuse_from or self._on_trial:
+        chunked = b"transfer-encoding" in response.headers
+        if not (response.complete and response.keep_alive) or now < self._reuse_from or chunked in self._on_trial:
             connection.close()
-        elif self._keeps_alive:
+        elif self._keeps_alive[chunked]:
             connection.idle_since = now
             self._idle.append(connection)
         else:
-            self._on_trial = True
-            gevent.spawn_later(2 * _IDLE_SECONDS, self._end_trial, connection)
+            self._on_trial.add(chunked)
+            gevent.spawn_later(2 * _IDLE_SECONDS, self._end_trial, connection, chunked)
 
-    def _end_trial(self, connection: Connection) -> None:
-        self._keeps_alive, self._on_trial = connection.is_open(), False
+    def _end_trial(self, connection: Connection, chunked: bool) -> None:
+        self._keeps_alive[chunked] = connection.is_open()
+        self._on_trial.remove(chunked)
         connection.close()
 
     def close_idle(self) -> None:

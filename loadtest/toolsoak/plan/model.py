@@ -90,6 +90,10 @@ class Case(Struct, kw_only=True, omit_defaults=True):
     reasoning_field: str | None = None  # overrides the server's; "" sends no reasoning back
     recorded: Exchange | None = None
 
+    @property
+    def needs_reference(self) -> bool:
+        return self.recorded is not None and self.recorded.expected_calls is None
+
     def variables(self) -> dict[str, str]:
         switch = {True: "on", False: "off", None: "default"}
         context = "short" if self.context_tokens < 2000 else "medium" if self.context_tokens < 16000 else "long"

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from toolsoak.plan import Plan
+from toolsoak.plan.schedule import MIN_JUDGED
 from toolsoak.text import duration, percent
 from toolsoak_validators import BOUNDARIES, Boundary
 
 from .assess import Assessment
 from .concentration import first_boundary
 from .figures import rate_of
-from .gate import MIN_JUDGED
 from .onset import BUDGET
 from .rows import CORRUPT, KINDS, MISMATCH, End, Kind, Mask
 from .stats import Sample, pooled

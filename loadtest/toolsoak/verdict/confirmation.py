@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from toolsoak.plan import VARIABLES, Plan, Stage
+from toolsoak.plan import VARIABLES, Plan, Stage, schedule
 from toolsoak.store.reader import Run
 
 from . import onset, stats
 from .rows import CORRUPT, KINDS, MISMATCH, TRUNCATED, Rows
+from .spike import spike
 
 _EVENTS_TO_CONFIRM = 8
 _MAX_GROWTH = {True: 5, False: 2}  # of a confirm stage over a ramp stage, for a significant cut and for a hint
@@ -34,7 +35,14 @@ def confirmation(run: Run, rows: Rows) -> list[Stage]:
     lower = filter(None, (onset.one_level_down(rows, stages, cut) for cut in cuts))
     if pending := [stage for cut in lower for stage in _reruns(plan, stages, cut)]:
         return pending
-    return [] if cuts and cuts[0].significant else list(_heavy_alone(plan, rows))
+    if cuts and cuts[0].significant:
+        return []
+    odd = filter(None, (spike(rows, stages, kind) for kind in (MISMATCH, TRUNCATED)))
+    return _not_run([_again(plan, one.level, 0) for one in odd][:1], stages) or list(_heavy_alone(plan, rows))
+
+
+def _not_run(wanted: list[Stage], stages: list[Stage]) -> list[Stage]:
+    return [stage for stage in wanted if all(stage.name != ran.name for ran in stages)]
 
 
 def _reruns(plan: Plan, stages: list[Stage], cut: onset.Cut) -> list[Stage]:
@@ -50,11 +58,13 @@ def _reruns(plan: Plan, stages: list[Stage], cut: onset.Cut) -> list[Stage]:
     else:  # with enough requests that a fault at the loaded rate could hardly be missed
         needed = _EVENTS_TO_CONFIRM / (cut.high.rate * float(np.mean(cut.scope.chosen)))
         reruns = [_again(plan, level, needed, _MAX_GROWTH[cut.significant]) for level in (cut.below, cut.level)]
-    return [stage for stage in reruns if all(stage.name != ran.name for ran in stages)]
+    return _not_run(reruns, stages)
 
 
 def _again(plan: Plan, level: int, needed: float, growth: int = 1) -> Stage:
     model = next(stage for stage in plan.stages if stage.concurrency == level and stage.role != "reference")
+    if model.role == "soak":
+        model = schedule.sized(model.name, model.role, level, plan.settings, plan.cases)
     stage = msgspec.structs.replace(model, name=f"confirm-{level}", role="confirm", heavy=False)
     if stage.requests and not plan.settings.requests:
         stage.requests = min(max(stage.requests, math.ceil(needed)), growth * stage.requests)

@@ -1,36 +1,26 @@
 """The verdict of `toolsoak run`, and its reasons in words."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from toolsoak.plan import Stage
+from toolsoak.plan.schedule import MIN_JUDGED
 from toolsoak.store.reader import Run
 from toolsoak.text import count, percent
 
 from . import onset, stats, time_course, wording
 from .concentration import concentration, first_boundary
-from .rows import CORRUPT, ERROR, JUDGED, KINDS, MISMATCH, End, Kind, Mask, Rows
+from .limits import CONFIDENCE, MAX_ERROR_RATE, Failure, Limits
+from .rows import CORRUPT, ERROR, KINDS, MISMATCH, TRUNCATED, End, Kind, Rows
+from .spike import spike
 from .summary import Rise, Summary
-
-MIN_JUDGED = 30
-MAX_ERROR_RATE = 0.01
-MAX_ALTERED_MARKERS = 0.001
-MISMATCH_LIMIT = {True: 0.05, False: 0.5}  # for built-in cases, and for a user's
-_FAMILY_FACTOR = 5
-_CONFIDENCE = 0.05
-
-
-class Failure(NamedTuple):
-    kind: Kind
-    reason: str
 
 
 def decide(run: Run, rows: Rows, summary: Summary) -> None:
     stages = [log.stage for log in run.stages]
-    failures = list(_Limits(run, rows, summary).failures())
+    limits = Limits(run, rows, summary)
+    failures = list(limits.failures())
     rises = {kind: found for kind in KINDS if (found := onset.rise(rows, stages, kind))}
     for kind in KINDS:
         shifts = time_course.shifts(rows, stages, kind)
@@ -40,17 +30,21 @@ def decide(run: Run, rows: Rows, summary: Summary) -> None:
         said = [(wording.shift(kind, one), one.decisive) for one in shifts]
         if kind in rises:
             said.insert(0, (wording.rise(kind, rises[kind]), kind is CORRUPT or rises[kind].cause != "episode"))
+        elif kind in (MISMATCH, TRUNCATED) and (odd := spike(rows, stages, kind)) and odd.confirmed:
+            said.append((wording.spike(kind, odd), True))
         failures += [Failure(kind, text) for text, decisive in said if fails and decisive]
         summary.notes += [text for text, decisive in said if not (fails and decisive)]
     summary.windows = time_course.windows(rows, stages)
     summary.highest_clean_concurrency = _highest_clean(summary)
     summary.not_tried = wording.not_tried(run, rows)
-    doubts = [*run_doubts(run, rows, summary), *_stage_doubts(run, rows, summary)]
+    doubts = [*run_doubts(run, rows, summary), *_stage_doubts(run, rows, summary), *limits.untested()]
     if all(failure.kind is not MISMATCH for failure in failures):
         summary.notes += [wording.concentration(MISMATCH, one) for one in concentration(rows, MISMATCH)]
     if failures:
-        kind = min((failure.kind for failure in failures), key=KINDS.index)
         failures.sort(key=lambda failure: KINDS.index(failure.kind))
+        # The gravest kind explains the run, unless only another one has a course to tell.
+        with_load = (one.kind for one in failures if one.kind in rises and rises[one.kind].cause == "load")
+        kind = failures[0].kind if failures[0].kind in rises else next(with_load, failures[0].kind)
         summary.verdict, summary.reasons = "fail", [failure.reason for failure in failures]
         summary.notes += doubts
         _explain(rows, summary, kind, rises.get(kind), _baseline(stages))
@@ -62,6 +56,9 @@ def decide(run: Run, rows: Rows, summary: Summary) -> None:
         summary.verdict, summary.load_dependent = "pass", False if len(onset.first_visits(stages)) > 1 else None
         summary.headline = wording.pass_headline(summary)
         summary.reasons = wording.earned(rows, summary, onset.smallest_rise(rows, stages, MISMATCH))
+    if not failures and (tolerated := rises.get(CORRUPT)):
+        summary.rise, summary.load_dependent = tolerated, tolerated.cause == "load" or None
+        summary.onset_concurrency = tolerated.level if summary.load_dependent else None
 
 
 def _baseline(stages: list[Stage]) -> int:
@@ -87,75 +84,6 @@ def _explain(rows: Rows, summary: Summary, kind: Kind, rise: Rise | None, first_
         summary.load_dependent = False if loaded and at_one else None
     summary.reasons += [wording.concentration(kind, one) for one in summary.concentration]
     summary.headline = wording.fail_headline(kind, summary)
-
-
-class _Limits:
-    """The failures that compare a rate with a fixed limit."""
-
-    def __init__(self, run: Run, rows: Rows, summary: Summary) -> None:
-        self._plan, self._rows, self._summary = run.plan, rows, summary
-        self._alpha = _CONFIDENCE / (len(summary.stages) + 1)
-        self._judged = rows.among(JUDGED)
-        self._mixed = np.isin(rows.stage, [log.stage.number for log in run.stages if not log.stage.mix])
-
-    def failures(self) -> Iterator[Failure]:
-        rows, settings = self._rows, self._plan.settings
-        corrupt = rows.end == End.CORRUPT
-        if leaks := int(rows.has("foreign-text").sum()):
-            yield Failure(CORRUPT, f"{count(leaks, 'response')} held another request's marker.")
-        if settings.max_corruption_rate is not None:
-            yield from self._above(CORRUPT, "Corruption", corrupt, self._judged, settings.max_corruption_rate, False)
-        elif corrupt.any():
-            yield Failure(CORRUPT, wording.corruption(rows, self._summary))
-        altered = rows.has("altered-marker") & self._judged
-        yield from self._above(MISMATCH, "Altered markers", altered, self._judged, MAX_ALTERED_MARKERS, False)
-        limit = settings.max_mismatch_rate
-        limit = MISMATCH_LIMIT[self._plan.built_in] if limit is None else limit
-        mismatched = rows.end == End.MISMATCH
-        if overall := list(self._above(MISMATCH, "Mismatches", mismatched, self._judged & self._mixed, limit, True)):
-            yield from overall
-        else:
-            yield from self._rare_slices(mismatched, limit)
-        every = np.ones(len(rows), bool)
-        yield from self._above(ERROR, "Server errors", rows.end == End.SERVER_ERROR, every, MAX_ERROR_RATE, False)
-
-    def _samples(self, events: Mask, trials: Mask) -> list[stats.Sample]:
-        return [self._rows.sample(self._rows.span(n + 1), events, trials) for n in range(len(self._summary.stages))]
-
-    def _above(
-        self, kind: Kind, what: str, events: Mask, trials: Mask, limit: float, episodic: bool
-    ) -> Iterator[Failure]:
-        if not (events & trials).any():
-            return
-        samples = self._samples(events, trials)
-        places = defaultdict(list, {"in the whole run": samples})
-        for stage, sample in zip(self._summary.stages, samples, strict=True):
-            # An episode is no property of its level, so there the level's other stages have their say.
-            places[f"at concurrency {stage.concurrency}" if episodic else f"in {stage.name}"].append(sample)
-        shown = []
-        for name, sample in ((name, stats.pooled(parts)) for name, parts in places.items()):
-            # One episode can fill a short stage, so the limit on mismatches allows for the run's clustering.
-            scale = max(stats.dispersion(sample), stats.dispersion(*samples)) if episodic else 1
-            alpha = self._alpha / 10 if episodic else self._alpha
-            if (bound := stats.lower(sample.events / scale, sample.trials / scale, alpha)) > limit:
-                shown.append((bound, name, sample))
-        if shown:
-            _, name, sample = max(shown)
-            yield Failure(kind, f"{what}: {wording.share(sample)} {name}, shown above the limit of {percent(limit)}.")
-
-    def _rare_slices(self, events: Mask, limit: float) -> Iterator[Failure]:
-        """One family, replica or other slice that is mostly wrong must not drown in the pooled rate."""
-        variables = self._rows.variables
-        alpha = self._alpha / 10 / max(1, sum(len(one.values) for one in variables.values()))
-        limit = min(limit * _FAMILY_FACTOR, (1 + limit) / 2)
-        for name, variable in variables.items() if events.any() else ():
-            for code, value in enumerate(variable.values):
-                sample = stats.pooled(self._samples(events, self._judged & (variable.codes == code)))
-                scale = stats.dispersion(sample)
-                if stats.lower(sample.events / scale, sample.trials / scale, alpha) > limit:
-                    reason = f"Mismatches: {wording.share(sample)} with {name} {value}, shown above {percent(limit)}."
-                    yield Failure(MISMATCH, reason)
-                    return
 
 
 def run_doubts(run: Run, rows: Rows, summary: Summary) -> Iterator[str]:
@@ -206,7 +134,7 @@ def _stage_doubts(run: Run, rows: Rows, summary: Summary) -> Iterator[str]:
     if (limit := run.plan.settings.max_corruption_rate) is not None and measured:
         loaded = [stage.corruption for _, stage in measured if stage.concurrency > 1] or [measured[0][1].corruption]
         sample = stats.Sample(sum(one.events for one in loaded), sum(one.trials for one in loaded))
-        if stats.upper(sample.events, sample.trials, _CONFIDENCE / len(measured)) >= limit:
+        if stats.upper(sample.events, sample.trials, CONFIDENCE / len(measured)) >= limit:
             yield f"Corruption under load, {wording.share(sample)}, is not shown under {percent(limit)}. Send more."
 
 

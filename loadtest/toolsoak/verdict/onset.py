@@ -47,10 +47,10 @@ class Cut(NamedTuple):
 
 
 def first_visits(stages: list[Stage]) -> list[Stage]:
-    """The baseline and the ramp, without the levels that it comes back to."""
+    """The baseline, the ramp and the soak, without the levels that they come back to."""
     visits: dict[int, Stage] = {}
     for stage in stages:
-        if stage.role in ("baseline", "ramp"):
+        if stage.role in ("baseline", "ramp", "soak"):
             visits.setdefault(stage.concurrency, stage)
     return list(visits.values())
 
@@ -78,7 +78,9 @@ def _cuts(rows: Rows, stages: list[Stage], kind: Kind, scope: Scope) -> list[Cut
     levels = sorted(by_level)
     samples, cuts = [pooled(by_level[level]) for level in levels], []
     for at in range(1, len(levels)):
-        low, high, alpha = pooled(samples[:at]), pooled(samples[at:]), scope.alpha / (len(levels) - 1)
+        # Heavy cases ran alone after the ramp, so for the cuts within the ramp that stage is a rerun.
+        first = int(scope.variable == "heavy" and at > 1)
+        low, high, alpha = pooled(samples[first:at]), pooled(samples[at:]), scope.alpha / (len(levels) - 1)
         cuts.append(Cut(kind, scope, levels[at - 1], levels[at], low, high, kind.test(low, high), alpha))
     return cuts
 
@@ -140,15 +142,15 @@ def _review(rows: Rows, stages: list[Stage], cut: Cut) -> Review:
     def sample(chosen: list[Stage]) -> Sample:
         return pooled(rows.sample(rows.span(stage.number), events, trials) for stage in chosen)
 
-    low_again = sample([stage for stage in later if stage.concurrency < cut.level and stage.role != "alone"])
+    low_again = sample([stage for stage in later if stage.concurrency < cut.level])
     high_again = sample([stage for stage in later if stage.concurrency >= cut.level])
     at_onset = sample([stage for stage in ramp if stage.concurrency == cut.level])
     low, high = pooled([cut.low, low_again]), pooled([cut.high, high_again])
     gone_again = stats.clustered(low_again, high) < (0.001 if low_again.events else 0.02)
     not_back = stats.fisher(high_again, at_onset) < (0.005 if high_again.events else 0.05)
     test, alpha = cut.kind.test, cut.alpha
-    if scope.variable == "heavy":  # its low side was run after the load
-        cause = "load"
+    if scope.variable == "heavy" and cut.below == 1:  # its low side was run after the load
+        cause, low = "load", cut.low
     elif not low_again.trials:
         cause = "unconfirmed"
     elif stats.clustered(cut.low, low_again) < (0.001 if gone_again else 0.05):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from toolsoak.plan.schedule import MIN_JUDGED
 from toolsoak.store.reader import Run
 from toolsoak.text import count, percent
 from toolsoak_validators import SYMPTOMS, Boundary, judge_exchange
@@ -12,7 +13,7 @@ from toolsoak_validators import SYMPTOMS, Boundary, judge_exchange
 from . import stats
 from .concentration import first_boundary
 from .figures import rate_of
-from .gate import MIN_JUDGED, run_doubts
+from .gate import run_doubts
 from .rows import JUDGED, End, Mask, Rows
 from .stats import Sample, pooled
 from .summary import StageSummary, Summary

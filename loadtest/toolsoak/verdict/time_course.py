@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, groupby, pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -39,7 +40,8 @@ def shifts(rows: Rows, stages: list[Stage], kind: Kind) -> list[Shift]:
     if not (rows.end == kind.end).any():
         return []
     soaks = (stage for stage in stages if stage.role == "soak")
-    return [*(shift for soak in soaks for shift in _in_soak(rows, soak, kind)), *_after_load(rows, stages, kind)]
+    in_soak = [shift for soak in soaks for shift in _in_soak(rows, soak, kind)]
+    return [*in_soak, *(one for one in _returns(rows, stages, kind) if one.shape != "decay" or not in_soak)]
 
 
 def _without(whole: Sample, part: Sample) -> Sample:
@@ -86,11 +88,11 @@ def _in_soak(rows: Rows, soak: Stage, kind: Kind) -> Iterator[Shift]:
             yield shift(members[0], members[-1], lasting=False)
 
 
-def _after_load(rows: Rows, stages: list[Stage], kind: Kind) -> Iterator[Shift]:
+def _returns(rows: Rows, stages: list[Stage], kind: Kind) -> Iterator[Shift]:
     """Each level that the run came back to, against its first visit."""
     events, trials = rows.end == kind.end, rows.among(kind.among) & ~rows.heavy
     first = {stage.concurrency: stage for stage in first_visits(stages)}
-    returns = [s for s in stages if s.role in ("ramp", "recovery") and first.get(s.concurrency, s) is not s]
+    returns = [s for s in stages if s.role in ("ramp", "soak", "recovery") and first.get(s.concurrency, s) is not s]
     for stage in returns:
         span = rows.span(stage.number)
         before = rows.sample(rows.span(first[stage.concurrency].number), events, trials)
@@ -98,4 +100,5 @@ def _after_load(rows: Rows, stages: list[Stage], kind: Kind) -> Iterator[Shift]:
         if kind.test(before, after) < TIME / 2 / len(returns):
             start = round(float(rows.start[span][0]), 3)
             rates = {"during": rate_of(after), "otherwise": rate_of(before)}
-            yield Shift(kind=kind.name, shape="after-load", start=start, end=None, decisive=True, **rates)
+            shape: Literal["decay", "after-load"] = "decay" if stage.role == "soak" else "after-load"
+            yield Shift(kind=kind.name, shape=shape, start=start, end=None, decisive=True, **rates)

@@ -7,6 +7,7 @@ from toolsoak.text import count, duration, percent
 
 from .figures import rate
 from .rows import CORRUPT, JUDGED, End, Kind, Rows
+from .spike import Spike
 from .stats import Sample
 from .summary import Concentration, Rate, Rise, Shift, Summary
 
@@ -40,6 +41,13 @@ def rise(kind: Kind, found: Rise) -> str:
         "unconfirmed": "No rerun at lower load settled whether load or uptime is the cause.",
     }[found.cause]
     return f"{kind.plural.capitalize()}{where} rose: {numbers} (p {_p(found.p)}). {meaning}"
+
+
+def spike(kind: Kind, found: Spike) -> str:
+    return (
+        f"{kind.plural.capitalize()} stand out at concurrency {found.level}: {share(found.first)}, and "
+        f"{share(found.again)} when it was run again, against {share(found.others)} at the other levels."
+    )
 
 
 def _p(value: float) -> str:
@@ -81,6 +89,7 @@ def pass_headline(summary: Summary) -> str:
     judged = sum(stage.judged for stage in summary.stages)
     corrupt = summary.outcomes.get(CORRUPT.name, 0)
     within = ", within the limit" if corrupt else ""
+    within += f"; {cut:,} more stopped at the token cap" if (cut := summary.outcomes.get("truncated")) else ""
     return f"Tool calls stayed right up to concurrency {top}: {corrupt:,} of {judged:,} corrupt{within}."
 
 

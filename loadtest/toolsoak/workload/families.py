@@ -140,6 +140,7 @@ def context(draw: Draw) -> Task:
     before, after = _halves(tail or head)
     text = f"{head if tail else ''}{before}\n{FACT}={ticket}\n{after}"
     story = f"Here are the team's notes.\n\n{text}\nThe release is out, so its ticket can be closed."
+    story += " Look the ticket up in the notes, and put it in place of the text in angle brackets below."
     return _task(story, [tools.READ, tools.TICKET], [_call(draw, "close_ticket", ticket=ticket)], hide=ticket)
 
 

@@ -48,11 +48,12 @@ class _Mix:
 
     def add_context(self, count: int, prefix: str, tokens: float, heavy: bool) -> None:
         # The rest is for the tools, the answer and the error in the estimate of a text's tokens.
-        tokens = min(tokens, self._room * 0.93 - min(6000, self._room * 0.3))
-        self.add("context", count, prefix=prefix, context_tokens=int(tokens), heavy=heavy)
+        tokens = min(tokens, self._room * 0.93 - min(6000, 1400 + self._room * 0.2))
+        self.add("context", count if tokens >= 500 else 0, prefix=prefix, context_tokens=int(tokens), heavy=heavy)
 
     def add_long_output(self, count: int, tokens: int) -> None:
-        self.add("write-file", count, output_tokens=min(tokens, self._room // 4), heavy=True, tool_choice="auto")
+        tokens = max(150, min(tokens, (self._room - 1200) // 4))
+        self.add("write-file", count, output_tokens=tokens, heavy=True, tool_choice="auto")
 
     def add_hang_ups(self, count: int) -> None:
         self.add("write-file", count, output_tokens=300, hang_up=True, stream=True)

@@ -5,8 +5,6 @@ from typing import Any
 from toolsoak_validators import Call, Exchange, ExpectedCall, values
 from toolsoak_validators.request import Ask
 
-SAMPLES = 3
-
 
 def learn(exchange: Exchange, samples: list[list[Call]]) -> list[ExpectedCall] | None:
     """The calls that every sample made; None if the samples are too few or have no call in common.
