@@ -22,6 +22,12 @@ def served(url):
     return int(re.search(r"simulator_requests_total\S* (\d+)", httpx.get(f"{url}/metrics", trust_env=False).text)[1])
 
 
+def own_memory(process):
+    """Without the pages of libraries, which the system may take back at any time and so hide growth."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
+
+
 def main(minutes):
     describe_machine()
     faults = [word for fault in FAULTS for word in ("--fault", fault)]
@@ -32,7 +38,7 @@ def main(minutes):
             while (elapsed := time.monotonic() - began) < minutes * 60:
                 for process in tree(run) if elapsed > SETTLED else ():
                     memory.setdefault("master" if process.pid == run.pid else f"worker {process.pid}", []).append(
-                        process.memory_info().rss
+                        own_memory(process)
                     )
                 time.sleep(5)
             run.wait()

@@ -14,7 +14,7 @@ from .target import MODEL
 PEERS = Path(os.environ.get("PEERS_HOME", Path.home() / ".cache" / "toolsoak-peers"))
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 STREAMS, PEER_STREAMS = 1024, 128
-WARM_UP, SECONDS = 13, 18  # past the staggered first answers, then three whole responses for each stream
+WARM_UP, SECONDS = 13, 12  # past the staggered first answers, then two whole responses for each stream
 PEER_OPTIONS = {
     "aiperf": "profile --model {model} --url {url} --endpoint-type chat --streaming --concurrency {level} "
     "--request-count 5000 --isl 32 --osl 297 --no-gpu-telemetry --no-server-metrics --ui none --artifact-dir {out}",
