@@ -13,7 +13,7 @@ from toolsoak.workload import filler
 from .harness import describe_machine, header, row, scratch
 
 RNG = random.Random()  # other text on each run, so that nothing is tuned to it
-MANY_TOOLS = [*exchanges.TOOLS, *(exchanges.tool(f"tool_{n}", name="string", size="integer") for n in range(125))]
+MANY_TOOLS = [*exchanges.TOOLS, *(exchanges.tool(f"tool_{n}", title="string", size="integer") for n in range(125))]
 
 
 def english(size):

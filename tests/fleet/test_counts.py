@@ -104,7 +104,7 @@ def test_an_interruption_in_preflight_leaves_nothing(tmp_path):
         workers = master.children()
         master.process.send_signal(signal.SIGINT)
         assert master.wait() == 3
-    assert master.text == "Interrupted."
+    assert master.text == "Preflight: trying a few requests, one at a time. Interrupted."
     assert workers and all(map(is_gone, workers))
     assert not (tmp_path / "run").exists()
 

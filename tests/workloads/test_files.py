@@ -50,6 +50,8 @@ def test_every_form_gives_the_same_cases(tmp_path, text):
     [
         (LINE[:-5], "not JSON"),
         ("7", "not a JSON object"),
+        (LINE.replace('"string"', "[" * 200 + "]" * 200), "128"),
+        (LINE.replace("stat_file", "\\ud800"), "half a surrogate pair"),
         ('{"prompt": "hi"}', '"messages"'),
         (LINE.replace("expected_calls", "expected_call"), "did you mean expected_calls"),
         (json.dumps({"request": BODY, "expected_calls": [{"name": "rm", "arguments": {}}]}), "'rm'"),

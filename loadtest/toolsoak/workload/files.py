@@ -19,6 +19,7 @@ from .presets import PRESETS
 
 MAX_BYTES = 512 << 20
 _CHARACTERS_PER_TOKEN = 4
+_HALF_CHARACTER = "the text has half a surrogate pair, which cannot be sent as UTF-8"
 _OUR_KEYS = ("id", "expected_calls")
 
 
@@ -59,14 +60,32 @@ def _paths(name: str) -> list[Path]:
 
 
 def _objects(path: Path) -> Iterator[Record]:
+    tool_lists: dict[bytes, Any] = {}
     for record in records(path):
         if record.problem or not isinstance(record.value, dict):
             raise UsageError(f"{path}, {record.place}: {record.problem or 'not a JSON object'}")
+        try:
+            _check_and_share(record.value, tool_lists)
+        except UnicodeEncodeError:
+            raise UsageError(f"{path}, {record.place}: {_HALF_CHARACTER}") from None
+        except (LimitError, RecursionError) as error:
+            raise UsageError(f"{path}, {record.place}: {error}") from None
         yield record
 
 
-def _case(line: dict[str, Any], place: str, answers: dict[Any, dict[str, Any]]) -> Case:
+def _check_and_share(line: dict[str, Any], tool_lists: dict[bytes, Any]) -> None:
+    """An agent sends the same long list of tools in every request, so each list is checked and held once."""
+    body = next((line[key] for key in ("request", "body") if isinstance(line.get(key), dict)), line)
+    if tools := body.get("tools"):
+        body["tools"] = None
     values.check_depth(line)
+    if tools:
+        if (key := msgspec.json.encode(tools)) not in tool_lists:
+            values.check_depth(tools)
+        body["tools"] = tool_lists.setdefault(key, tools)
+
+
+def _case(line: dict[str, Any], place: str, answers: dict[Any, dict[str, Any]]) -> Case:
     family = "user"
     if bfcl.is_question(line):
         try:
@@ -122,7 +141,7 @@ def recorded_case(exchange: Exchange, name: str, family: str) -> Case:
     try:
         size, answer_size = (len(msgspec.json.encode(part)) for part in (body, exchange.expected_calls))
     except UnicodeEncodeError:
-        raise ValueError("the text has half a surrogate pair, which cannot be sent as UTF-8") from None
+        raise ValueError(_HALF_CHARACTER) from None
     return Case(
         id=name,
         family=family,
