@@ -1,5 +1,7 @@
 """Endpoints that are not quite vLLM."""
 
+import itertools
+
 import pytest
 
 from support.cli import rows, run, simulate, summary, write_lines
@@ -62,3 +64,17 @@ def test_a_server_whose_streams_alone_break_fails_at_transport(tmp_path):
     with simulate("--fault", "cut-stream,only=streamed") as url:
         done = run(url, tmp_path, *SMALL, "--workload", "quick")
     assert (done.code, summary(tmp_path)["boundary"]) == (1, "transport"), done.text
+
+
+def test_raw_text_that_could_not_be_had_is_named(healthy, tmp_path):
+    asked = itertools.count()
+
+    def flaky(path, _):
+        return refusal("Busy", 503) if path == "/detokenize" and next(asked) in (20, 21, 22) else None
+
+    with gateway(healthy, flaky) as (url, _):
+        run(url, tmp_path, *SMALL, "--workload", "quick")
+    assert summary(tmp_path)["raw_checked"] == 47
+    assert (
+        "the raw text of 3 responses in baseline (--tokenizer needs no /detokenize)" in summary(tmp_path)["not_tried"]
+    )

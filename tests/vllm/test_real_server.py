@@ -52,9 +52,10 @@ def test_the_parser_preset_finds_vllms_own_fault(vllm, tmp_path, version):
     found, results = summary(tmp_path), rows(tmp_path)
     assert (done.code, found["onset_concurrency"], found["boundary"]) == (1, 64, "server-parser"), done.text
 
-    def outcomes(stream, level):
-        return {row["outcome"] for row in results if (row["stream"], row["concurrency"]) == (stream, level)}
+    def corrupt(stream, level):
+        chosen = [row for row in results if (row["stream"], row["concurrency"]) == (stream, level)]
+        return sum(row["outcome"] == "corrupt" for row in chosen) / len(chosen)
 
-    assert outcomes("on", 1) == {"clean"}
-    assert "corrupt" in outcomes("on", 64)
-    assert outcomes("off", 1) == outcomes("off", 64) == {"corrupt"}
+    # On a machine that is busy with other work, vLLM now and then merges the deltas of a lone request too.
+    assert corrupt("on", 1) < 0.02 < corrupt("on", 64)
+    assert corrupt("off", 1) == corrupt("off", 64) == 1

@@ -56,14 +56,15 @@ def test_crossed_answers_always_fail_and_name_both_requests(tmp_path):
     options = ("--workload", "quick", "--concurrency", "1,8", "--workers", 2, "--max-corruption-rate", "50%")
     found = failed(tmp_path, "crossed-answers,from=2,rate=0.2", *options)
     assert "another request's marker" in found["reasons"][0]
-    worker = {row["request_id"]: row["worker"] for row in rows(tmp_path)}
+    sent = {row["request_id"] for row in rows(tmp_path)}
     pairs = [
         (one["id"], re.search(r"ts\w+-\d+-\d+", finding["detail"])[0])
         for one in evidence(tmp_path)
         for finding in one["context"]["findings"]
         if finding["symptom"] == "foreign-text"
     ]
-    assert any(worker[victim] != worker.get(source, worker[victim]) for victim, source in pairs)
+    assert pairs
+    assert all(victim != source and {victim, source} <= sent for victim, source in pairs)
 
 
 @pytest.mark.parametrize("workload", ["long-context", "agent", "parser"])

@@ -14,7 +14,8 @@ from .transport import Route
 
 MAX_WAITING = 2048
 _MAX_WAITING_TOKENS = 2_000_000
-_SECONDS = 20
+# An overloaded server is slow to take a new connection, and it is then that the raw text matters most.
+_SECONDS, _SECONDS_WHILE_FAILING = 120, 20
 _MAX_FAILURES_IN_A_ROW = 8
 
 Done = Callable[[str | None], None]
@@ -73,9 +74,10 @@ class Detokenizer:
 
     def _ask(self, ids: Sequence[int]) -> str | None:
         body, connection = msgspec.json.encode({"model": self._model, "tokens": list(ids)}), None
+        seconds = _SECONDS if self._failures < _MAX_FAILURES_IN_A_ROW else _SECONDS_WHILE_FAILING
         try:
-            with gevent.Timeout(_SECONDS, TimeoutError):
-                connection = self.route.take(_SECONDS)
+            with gevent.Timeout(seconds, TimeoutError):
+                connection = self.route.take(seconds)
                 response = connection.send(b"%scontent-length: %d\r\n\r\n%s" % (self._head, len(body), body), None)
                 parts = []
                 while not response.complete and response.received < MAX_EVENT_BYTES:

@@ -128,10 +128,15 @@ def not_tried(run: Run, rows: Rows) -> list[str]:
     ran = {log.stage.name for log in run.stages}
     skipped = [stage.name for stage in plan.stages if stage.name not in ran]
     unsent = len(plan.cases) - len(cases)
+    blind = rows.among(JUDGED) & ~rows.raw_checked
+    where = ", ".join(run.stages[number - 1].stage.name for number in np.unique(rows.stage[blind]))
     gaps = {
         f"the stages {', '.join(skipped)}": skipped,
         f"{unsent:,} of the {count(len(plan.cases), 'case')}": unsent,
         f"the raw text ({plan.servers[0].raw_note}), so damage that the parser hides": not rows.raw_checked.any(),
+        f"the raw text of {count(int(blind.sum()), 'response')} in {where} (--tokenizer needs no /detokenize)": (
+            blind.any() and rows.raw_checked.any()
+        ),
         "a soak (--soak)": not plan.settings.soak,
         "prompts over 16,000 tokens": not (rows.prompt_tokens >= 16_000).any(),
         "outputs over 1,000 tokens": not (rows.completion_tokens >= 1000).any(),
