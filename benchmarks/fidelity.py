@@ -28,7 +28,7 @@ def against_the_server(level, events, tls):
             bench, bench.toolsoak(level), holds(level), min(seconds, 6) + seconds + 1, max(15, seconds + 5)
         )
         theirs, ours = bench.get("/timings"), rows(bench.folder / "run")
-    pairs = [(one, theirs[one["request_id"]]) for one in ours if theirs.get(one["request_id"], [0])[0] > window.start]
+    pairs = [(one, theirs[one["request_id"]]) for one in ours if theirs.get(one["request_id"], [0])[-1] > window.start]
     pairs = [(one, times) for one, times in pairs if one["outcome"] == "clean"]
     late = statistics.median(one["ttft"] - (first - start) for one, (start, first, _) in pairs)
     longer = statistics.median(one["duration"] / (end - start) - 1 for one, (start, _, end) in pairs)

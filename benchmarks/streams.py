@@ -1,6 +1,7 @@
 """Client CPU for each streamed event: toolsoak, a bare aiohttp loop, and the packaged load tools."""
 
 import argparse
+import itertools
 import os
 import statistics
 import sys
@@ -69,7 +70,10 @@ def main():
     parser.add_argument("--only", nargs="+", choices=list(clients), default=list(clients))
     args = parser.parse_args()
     describe_machine()
-    rounds = [{name: clients[name]() for name in args.only} for _ in range(args.repeat)]
+    rounds = [{} for _ in range(args.repeat)]
+    for results, name in itertools.product(rounds, args.only):
+        results[name] = clients[name]()
+        print(f"{name}: {results[name][0].per_event:.1f} µs", file=sys.stderr)
     header("Client", "Streams", "Held", "µs of CPU per event (range)", f"Times {args.only[0]}", "Largest process")
     cost = {name: [one[name][0].per_event for one in rounds] for name in args.only}
     for name, costs in cost.items():
