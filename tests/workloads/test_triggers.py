@@ -58,7 +58,7 @@ def test_crossed_answers_always_fail_and_name_both_requests(tmp_path):
     assert "another request's marker" in found["reasons"][0]
     sent = {row["request_id"] for row in rows(tmp_path)}
     pairs = [
-        (one["id"], re.search(r"ts\w+-\d+-\d+", finding["detail"])[0])
+        (one["id"], re.search(r"marker of request (\S+)", finding["detail"])[1])
         for one in evidence(tmp_path)
         for finding in one["context"]["findings"]
         if finding["symptom"] == "foreign-text"
